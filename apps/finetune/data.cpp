@@ -49,7 +49,7 @@ int data_command(const DataOptions& options) {
   }
   print(corpus.summary() + "\n");
   const std::unique_ptr<Tokenizer> tokenizer =
-      shown > 0 && has_tokenizer(job.source) ? load_tokenizer(job.source) : nullptr;
+      shown > 0 && has_tokenizer(job.tokenizer_source()) ? load_tokenizer(job.tokenizer_source()) : nullptr;
   for (int64_t index = 0; index < shown; ++index) {
     print(fmt::format("\nRow {}: {} tokens, {} trained (between ⟦ and ⟧)\n{}\n", index + 1, rows[index].size(),
                       rows[index].targets(), render(rows[index], tokenizer.get())));

@@ -203,7 +203,7 @@ int64_t ChatLayout::calls_left_out(const Chat& chat, const std::string& text) co
   }
 }
 
-ChatText ChatLayout::lay_out(const Chat& chat, const std::string& place) const {
+std::vector<ChatText> ChatLayout::lay_out(const Chat& chat, const std::string& place) const {
   try {
     ChatText laid_out{.text = template_.render(chat.messages, false, chat.variables)};
     AnswerFinder finder(*this, chat, laid_out.text);
@@ -214,7 +214,7 @@ ChatText ChatLayout::lay_out(const Chat& chat, const std::string& place) const {
       laid_out.answers.push_back({start, end});
       laid_out.endless_answers += closed ? 0 : 1;
     }
-    return laid_out;
+    return {laid_out};
   } catch (const InputError& error) {
     throw InputError("{}: {}", place, error.what());
   }

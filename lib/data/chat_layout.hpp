@@ -29,7 +29,8 @@ class ChatLayout {
   const ChatTemplate& chat_template() const { return template_; }
   // Differs whenever the template, or anything it puts into every chat (such as the date), does.
   std::string fingerprint() const { return template_.text() + sample_; }
-  ChatText lay_out(const Chat& chat, const std::string& place) const;
+  // One text, unless the template rewrites earlier turns.
+  std::vector<ChatText> lay_out(const Chat& chat, const std::string& place) const;
 
  private:
   struct Marked;

@@ -10,6 +10,7 @@ enum class Overlong { truncate, drop, error };
 
 struct ReadOptions {
   int64_t sequence_length = 0;
+  int64_t window_length = 0;  // if not 0, text is cut at this length instead
   std::string text_field = "text";
   std::string encoding;
   std::string control_code;
@@ -17,6 +18,8 @@ struct ReadOptions {
   bool train_on_all = false;  // prompts and every turn too, not only the answers
   std::string chat_template;  // as ChatTemplate takes it
   int threads = 0;            // 0 for every core
+
+  int64_t longest_window() const { return window_length > 0 ? window_length : sequence_length; }
 };
 
 }  // namespace finetune

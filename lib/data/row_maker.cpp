@@ -120,7 +120,7 @@ class RowMaker::Draft {
       if (empty) findings_.note(Finding::empty_answer, place_);
     }
     if (options_.train_on_all) chat.answers.clear();
-    const ChatText laid_out = maker_.chat_layout().lay_out(chat, place_);
+    const ChatText laid_out = maker_.chat_layout().lay_out(chat, place_).front();
     findings_.note(Finding::endless_turn, place_, laid_out.endless_answers);
     findings_.note(Finding::left_out, place_, laid_out.left_out);
     return labelled(laid_out.text, laid_out.answers);

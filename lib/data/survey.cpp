@@ -23,9 +23,9 @@ int64_t DataSurvey::row_tokens(int64_t length) const {
 DataSurvey survey_data(const std::vector<std::string>& patterns, const ReadOptions& options, ModelTokens& tokens) {
   DataSurvey survey;
   int64_t targets = 0;
-  tokenize_files(find_data_files(patterns), options, tokens, [&](Row row, bool is_window) {
+  tokenize_files(find_data_files(patterns), options, tokens, [&](Row row, RowOrigin origin) {
     targets += row.targets();
-    if (is_window) {
+    if (origin == RowOrigin::window) {
       survey.plain_tokens += row.targets();
     } else {
       ++survey.rows_by_length[row.size()];

@@ -56,10 +56,11 @@ class KeyHash {
 
 std::string key_of(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
   // A binding of every field stops compiling when one is added.
-  const auto& [length, text_field, encoding, control_code, overlong, train_on_all, chat_template, threads] = options;
+  const auto& [length, window_length, text_field, encoding, control_code, overlong, train_on_all, chat_template,
+               threads] = options;
   KeyHash hash;
-  hash.add(
-      std::tuple(kTokenStoreVersion, length, static_cast<int>(overlong), train_on_all, tokens.size(), files.size()));
+  hash.add(std::tuple(kTokenStoreVersion, length, window_length, static_cast<int>(overlong), train_on_all,
+                      tokens.size(), files.size()));
   for (const std::string& text : {text_field, encoding, control_code, chat_template}) hash.add(text);
   hash.add(tokens.stop_tokens());
   // A file's name may decide its form, and the warnings quote it.

@@ -119,7 +119,7 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
   Appender store(file);
   Trailer trailer;
   RowCounts& counts = trailer.counts;
-  RowNotes notes = produce([&](Row row, bool) {
+  RowNotes notes = produce([&](Row row, RowOrigin) {
     const bool has_labels = !std::equal(row.ids.begin(), row.ids.end(), row.labels.begin());
     const RowEntry entry{counts.stored_tokens, narrow<int32_t>(row.size()), narrow<uint32_t>(row.targets()), has_labels,
                          row.opens_with_context};

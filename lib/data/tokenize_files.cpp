@@ -42,7 +42,7 @@ class WindowCutter {
 
  private:
   void emit() {
-    sink_({window_, window_, /*opens_with_context=*/control_ || emitted_}, /*is_window=*/true);
+    sink_({window_, window_, /*opens_with_context=*/control_ || emitted_}, RowOrigin::window);
     window_.assign(1, control_.value_or(window_.back()));
     emitted_ = true;
   }
@@ -75,7 +75,8 @@ class FileTokenizer {
         tokens_(tokens),
         sink_(sink),
         maker_(options, tokens),
-        windows_(options.sequence_length, maker_.control_token(), [this](Row row, bool) { emit(row, true); }),
+        windows_(options.longest_window(), maker_.control_token(),
+                 [this](Row row, RowOrigin origin) { emit(row, origin); }),
         occurs_(static_cast<size_t>(tokens.size())) {}
 
   OrderedJob next_job() {
@@ -123,7 +124,7 @@ class FileTokenizer {
         if (row) rows.push_back(std::move(*row));
       }
       return [this, rows = std::move(rows), findings = std::move(findings)] {
-        for (const OwnedRow& row : rows) emit(row.view(), false);
+        for (const OwnedRow& row : rows) emit(row.view(), RowOrigin::example);
         conclude(findings);
       };
     };
@@ -155,10 +156,10 @@ class FileTokenizer {
     }
   }
 
-  void emit(Row row, bool is_window) {
+  void emit(Row row, RowOrigin origin) {
     for (const TokenId id : row.ids) occurs_[id] = 1;
     token_count_ += row.size();
-    sink_(row, is_window);
+    sink_(row, origin);
   }
 
   void conclude(const Findings& findings) {

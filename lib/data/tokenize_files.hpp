@@ -9,8 +9,14 @@
 
 namespace finetune {
 
-// Gets each row in file order. A window is a row that was cut from plain text.
-using RowSink = std::function<void(Row row, bool is_window)>;
+enum class RowOrigin {
+  example,   // a chat, a prompt with its answer, or ids: cutting it loses something
+  document,  // a text row that fits whole
+  window     // cut from plain text, or from a text row that is too long
+};
+
+// Gets each row in file order.
+using RowSink = std::function<void(Row row, RowOrigin origin)>;
 
 RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
                         const RowSink& sink);

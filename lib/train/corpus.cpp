@@ -8,7 +8,7 @@ namespace finetune {
 
 Corpus::Corpus(Job& job) {
   const DataConfig& data = job.config.data;
-  ModelTokens tokens(job.source, job.spec.vocabulary, job.spec.end_tokens);
+  ModelTokens tokens(job.tokenizer_source(), job.spec.vocabulary, job.spec.end_tokens);
   ReadOptions options = job.read_options;
   options.threads = job.config.devices.threads;
   rows_ = read_rows(data.train, options, tokens);

@@ -1,12 +1,11 @@
 // What follows from a config and the model's config.json, before any device is opened or weight is read.
 #pragma once
 
-#include "model/initial_weights.hpp"
-#include "train/config.hpp"
+#include "train/starting_point.hpp"
 
 namespace finetune {
 
-struct Job {
+struct Job : StartingPoint {
   explicit Job(const RunConfig& run_config);
 
   // Also checks that the model and the precision suit the device.
@@ -19,10 +18,7 @@ struct Job {
   InitialWeights initial_weights();
 
   const RunConfig& config;
-  ModelSource source;
-  ModelSpec spec;
   ReadOptions read_options;  // with the sequence length settled
-  std::optional<Adapter> starting_adapter;
   Architecture model;
 };
 

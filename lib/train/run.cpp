@@ -18,6 +18,7 @@
 #include "train/profile_report.hpp"
 #include "train/resume.hpp"
 #include "train/run_summary.hpp"
+#include "train/saved_contents.hpp"
 
 namespace finetune {
 namespace {
@@ -94,16 +95,13 @@ void Run::prepare_output() {
     saver_.emplace(job_, team_, std::nullopt, 0, resumed);
     return;
   }
-  const auto contents = [&](const StoredDType& dtype_of) {
-    return FolderContents(job_.model, job_.source, dtype_of, corpus_.new_chat_template());
-  };
-  result_ = contents([&](const std::string& name) { return initial_.stored_dtype(name); });
+  result_ = result_contents(job_, corpus_, initial_, workload_.precision);
   const DiskNeeds needs = DiskNeeds::of(job_, result_->bytes(), result_->small_file_bytes(), corpus_.total_steps());
   // New checkpoints take the place of old ones.
   const int64_t room =
       free_disk_bytes(config_.output) + (needs.keep > 0 ? CheckpointFolder(config_.output).bytes() : 0);
   if (needs.total() > room) throw DoesNotFit("{}", needs.explain(config_, room));
-  saver_.emplace(job_, team_, contents([](const std::string&) { return DType::f32; }), needs.checkpoint_bytes, resumed);
+  saver_.emplace(job_, team_, checkpoint_contents(job_, corpus_), needs.checkpoint_bytes, resumed);
 
   if (!output_) output_.emplace(config_);
   if (resumed_) return;

@@ -80,7 +80,7 @@ void read(std::string_view input) {
                             .train_on_all = choice(3) >= 128,
                             .threads = 1};
   const fs::path path = put(kNames[choice(0) % kNames.size()], input.substr(kChoices));
-  tokenize_files({path}, options, model->tokens, [&](Row row, bool) { check(row, options); });
+  tokenize_files({path}, options, model->tokens, [&](Row row, RowOrigin) { check(row, options); });
 }
 
 }  // namespace finetune::fuzz

@@ -14,7 +14,7 @@ Rows numbered_rows(TokenId count) {
   return write_store(nameless_file(fs::temp_directory_path()), [&](const RowSink& sink) {
     for (TokenId number = 0; number < count; ++number) {
       const std::vector<TokenId> ids(static_cast<size_t>(1 + number * 7 % 11 % 4), number);
-      sink({ids, ids}, false);
+      sink({ids, ids}, RowOrigin::example);
     }
     return RowNotes();
   });
