@@ -11,7 +11,7 @@ namespace finetune::fuzz {
 namespace {
 
 std::string stored(const std::string& name) {
-  return read_file(fixture("checkpoint-format-1/output/checkpoints/step-00000003/" + name));
+  return read_file(fixture("checkpoint-format-1/gpt2-adamw8bit/output/checkpoints/step-00000003/" + name));
 }
 
 void read_state(const CheckpointReader& reader, const Job& job) {
@@ -34,7 +34,7 @@ std::vector<std::string> seeds() {
 }
 
 void read(std::string_view input) {
-  static const RunConfig config = read_config(fixture("checkpoint-format-1/run.json"), {});
+  static const RunConfig config = read_config(fixture("checkpoint-format-1/gpt2-adamw8bit/run.json"), {});
   static Job job(config);
   const std::vector<std::string_view> parts = split_parts(input);
   Checksums checksums;

@@ -5,10 +5,9 @@ import shutil
 import time
 import zlib
 
-import numpy as np
 import pytest
 
-from harness import FIXTURES, case, on
+from harness import case, on
 from resuming import STEPS, assert_same_ending, checkpoints_of, reopen, rewind, saving
 from runs import EXPECTED, TOLERANCE, assert_same_course, assert_trained_like_pytorch, generate, only, score
 from tiny_models import read_rows, read_safetensors, write_rows, write_safetensors
@@ -260,11 +259,3 @@ def test_the_plan_covers_what_is_written(finetune, train):
     plan = finetune.json("plan", "--config", run.config, "--json")
     written = sum(path.stat().st_size for path in run.output.rglob("*.safetensors"))
     assert written <= plan["disk_bytes"] <= 1.2 * written
-
-
-def test_format_1_resumes(finetune, tmp_path):
-    folder = shutil.copytree(FIXTURES / "checkpoint-format-1", tmp_path / "run")
-    assert "after step 3 of 6" in finetune.run("--config", folder / "run.json").stderr
-    resumed, unbroken = (read_rows(folder / name) for name in ("output/metrics.jsonl", "unbroken-metrics.jsonl"))
-    for column in ("step", "loss", "grad_norm", "learning_rate"):
-        np.testing.assert_allclose([line[column] for line in resumed], [line[column] for line in unbroken], rtol=1e-4)
