@@ -33,6 +33,40 @@ constexpr std::string_view kDefaultTemplate = R"({{- START }}
 {%- endif %}
 )";
 
+// The first line is how a saved copy is recognised.
+constexpr std::string_view kAlpacaLayout = R"({#- Alpaca's layout. A question's input follows its first blank line. #}
+{{- START }}
+{%- if tools %}
+    {{- '### Tools:\n' + tools | map('tojson') | join('\n') + '\n\n' }}
+{%- endif %}
+{%- for message in messages %}
+    {%- set content = message.content or '' %}
+    {%- if content is not string %}
+        {{- raise_exception('The content of a message must be a string.') }}
+    {%- elif message.role == 'assistant' %}
+        {{- '### Response:\n' + content }}
+        {%- for call in message.tool_calls or [] %}
+            {{- '\n' if content or not loop.first else '' }}
+            {{- (call.function or call) | tojson }}
+        {%- endfor %}
+        {{- END }}
+        {{- '\n\n' if add_generation_prompt or not loop.last else '' }}
+    {%- elif message.role == 'user' %}
+        {%- if '\n\n### Input:\n' not in content and '\n\n' in content.rstrip() %}
+            {%- set content = content.split('\n\n', 1) | join('\n\n### Input:\n') %}
+        {%- endif %}
+        {{- '### Instruction:\n' + content + '\n\n' }}
+    {%- elif message.role == 'system' %}
+        {{- content + '\n\n' if content else '' }}
+    {%- else %}
+        {{- '### ' + message.role | capitalize + ':\n' + content + '\n\n' }}
+    {%- endif %}
+{%- endfor %}
+{%- if add_generation_prompt %}
+    {{- '### Response:\n' }}
+{%- endif %}
+)";
+
 TemplateText text_in(const JsonNode& node) { return {node.where(), node.text()}; }
 TemplateText text_in(const fs::path& path) {
   return {path.string(), fs::is_regular_file(path) && fs::is_empty(path) ? "" : read_model_text(path)};
@@ -92,7 +126,7 @@ TemplateText read_custom_template(const std::string& custom) {
   if (std::error_code error; !fs::exists(path, error)) {
     throw InputError("data.chat_template: there is no file {}; give a Jinja template, or the path of one", custom);
   }
-  TemplateText found = text_in(path);
+  TemplateText found = fs::is_fifo(path) ? TemplateText{path.string(), read_file(path)} : text_in(path);
   if (!has_jinja_tags(found.text))
     throw InputError("{}: has no Jinja tags, so it is not a chat template", found.origin);
   return found;
@@ -116,9 +150,17 @@ TokenVariables read_token_variables(ModelSource& source) {
   return tokens;
 }
 
-TemplateText default_chat_template(const std::string& start, const std::string& end, const TokenVariables& tokens) {
-  const std::string ended = jinja::replace(kDefaultTemplate, "END", expression_for(end, "eos_token", tokens), 1);
-  return {"the default chat template", jinja::replace(ended, "START", expression_for(start, "bos_token", tokens), 1)};
+TemplateText built_in_template(BuiltInTemplate which, const std::string& start, const std::string& end,
+                               const TokenVariables& tokens) {
+  const bool alpaca = which == BuiltInTemplate::alpaca;
+  const std::string ended =
+      jinja::replace(alpaca ? kAlpacaLayout : kDefaultTemplate, "END", expression_for(end, "eos_token", tokens), 1);
+  return {alpaca ? "the Alpaca chat template" : "the default chat template",
+          jinja::replace(ended, "START", expression_for(start, "bos_token", tokens), 1)};
+}
+
+bool is_alpaca_layout(const std::string& text) {
+  return text.starts_with(kAlpacaLayout.substr(0, kAlpacaLayout.find('\n')));
 }
 
 }  // namespace finetune

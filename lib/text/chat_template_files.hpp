@@ -27,7 +27,10 @@ TemplateText read_custom_template(const std::string& custom);
 using TokenVariables = std::map<std::string, std::string>;
 TokenVariables read_token_variables(ModelSource& source);
 
-// The template for a model that has none. `start` and `end` are the text of its tokens, or empty.
-TemplateText default_chat_template(const std::string& start, const std::string& end, const TokenVariables& tokens);
+// `plain` is the default, for a model that has none. `start` and `end` are the text of the model's tokens, or empty.
+enum class BuiltInTemplate { plain, alpaca };
+TemplateText built_in_template(BuiltInTemplate which, const std::string& start, const std::string& end,
+                               const TokenVariables& tokens);
+bool is_alpaca_layout(const std::string& text);
 
 }  // namespace finetune
