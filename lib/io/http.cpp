@@ -8,6 +8,7 @@
 #include <cctype>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <exception>
 
 #include "core/error.hpp"
@@ -81,6 +82,38 @@ void use_certificate_variables(CURL* handle) {
   }
 }
 
+// Names the variable that libcurl takes the proxy for `url` from, if any is set.
+std::string proxy_advice(const std::string& url) {
+  const bool secure = origin_of(url).starts_with("https:");
+  for (const char* name :
+       {secure ? "https_proxy" : "http_proxy", secure ? "HTTPS_PROXY" : "http_proxy", "all_proxy", "ALL_PROXY"}) {
+    const char* value = std::getenv(name);
+    if (value == nullptr || *value == '\0') continue;
+    const bool has_password = std::strchr(value, '@') != nullptr;
+    return fmt::format("; check the proxy in {}{}{}", name, has_password ? ", and " : "",
+                       has_password ? kEncodePassword : "");
+  }
+  return "";
+}
+
+// libcurl's detailed text quotes addresses, and pieces of a proxy's that it has misread, so only its fixed text is
+// used. The details of a certificate's fault hold no more than the name of a host that answered.
+std::string describe_failure(CURL* handle, CURLcode code, const char* details, const std::string& url) {
+  if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE) {
+    return fmt::format("{}; SSL_CERT_FILE can name your network's certificates",
+                       *details != '\0' ? details : curl_easy_strerror(code));
+  }
+  long from_proxy = 0;
+  long from_system = 0;
+  curl_easy_getinfo(handle, CURLINFO_HTTP_CONNECTCODE, &from_proxy);
+  curl_easy_getinfo(handle, CURLINFO_OS_ERRNO, &from_system);
+  std::string text =
+      from_proxy >= 400 ? fmt::format("the proxy answers HTTP {}", from_proxy) : curl_easy_strerror(code);
+  if (code == CURLE_COULDNT_CONNECT && from_system != 0)
+    text += fmt::format(": {}", std::strerror(narrow<int>(from_system)));
+  return text + proxy_advice(url);
+}
+
 CURL* new_handle() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   CURL* handle = started == CURLE_OK ? curl_easy_init() : nullptr;
@@ -109,10 +142,11 @@ std::string origin_of(const std::string& url) {
   return fmt::format("{}://{}:{}", scheme, part(CURLUPART_HOST), part(CURLUPART_PORT));
 }
 
-std::string escape_path(std::string_view path) {
+std::string escape_in_url(std::string_view text, std::string_view kept) {
   std::string escaped;
-  for (const unsigned char byte : path) {
-    const bool plain = std::isalnum(byte) != 0 || std::string_view("/-._~").find(byte) != std::string_view::npos;
+  for (const unsigned char byte : text) {
+    const auto is_in = [&](std::string_view signs) { return signs.find(byte) != std::string_view::npos; };
+    const bool plain = std::isalnum(byte) != 0 || is_in("-._~") || is_in(kept);
     escaped += plain ? std::string(1, byte) : fmt::format("%{:02X}", byte);
   }
   return escaped;
@@ -176,10 +210,9 @@ HttpResponse HttpClient::send_once(const HttpRequest& request, const std::string
   const CURLcode code = curl_easy_perform(handle);
   curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, nullptr);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
-  if (code == CURLE_OK) return std::move(transfer.response);
-  const bool certificates = code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE;
-  throw NetworkError(fmt::format("{}{}", reason[0] != '\0' ? reason.data() : curl_easy_strerror(code),
-                                 certificates ? "; SSL_CERT_FILE can name your network's certificates" : ""));
+  if (code != CURLE_OK) throw NetworkError(describe_failure(handle, code, reason.data(), url));
+  if (transfer.response.status == 407) throw NetworkError("the proxy answers HTTP 407" + proxy_advice(url));
+  return std::move(transfer.response);
 }
 
 }  // namespace finetune

@@ -11,7 +11,10 @@
 
 namespace finetune {
 
+constexpr std::string_view kEncodePassword = "in a password, write # as %23, / as %2F, ? as %3F and @ as %40";
+
 // A failure that may pass if the request is repeated: no route, a timeout, a dropped connection, a busy server.
+// Its text never holds an address, since one may carry a password or a signature.
 class NetworkError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -39,8 +42,8 @@ struct HttpRequest {
 // "https://host:443", which holds no password and so can be shown. Empty if `url` is not HTTP or HTTPS.
 std::string origin_of(const std::string& url);
 
-// Percent-encodes everything in a path but its slashes.
-std::string escape_path(std::string_view path);
+// Percent-encodes a part of an address, except for the signs in `kept`.
+std::string escape_in_url(std::string_view text, std::string_view kept = "");
 
 class HttpClient {
  public:

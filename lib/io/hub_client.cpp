@@ -11,6 +11,8 @@
 #include "core/wording.hpp"
 #include "io/etag.hpp"
 #include "io/hub_cache.hpp"
+#include "io/partial_blob.hpp"
+#include "io/retry_after.hpp"
 
 namespace finetune {
 namespace {
@@ -20,8 +22,22 @@ using Clock = std::chrono::steady_clock;
 constexpr long kHurriedPatience = 3;
 constexpr int kLookUpAttempts = 3;
 constexpr int kAttemptsWithoutProgress = 5;
+// For one request. The hub counts its quotas over five minutes.
+constexpr std::chrono::seconds kLongestWait{600};
+constexpr int kMostRequestedWaits = 10;
+constexpr int kMostGuessedWaits = 4;
 // Smaller files arrive too quickly to be worth a line.
 constexpr std::int64_t kAnnouncedBytes = 8 * kMiB;
+
+// The hub has had all the time that it gets, so the request is not repeated.
+class StillBusy : public NetworkError {
+ public:
+  using NetworkError::NetworkError;
+};
+
+bool is_busy(const HttpResponse& response) {
+  return response.status == 408 || response.status == 429 || response.status >= 500;
+}
 
 void back_off(int failures) { std::this_thread::sleep_for(std::chrono::milliseconds(125 << failures)); }
 
@@ -71,33 +87,77 @@ HubClient::HubClient(HubSettings settings, std::string model)
       http_(origin_, settings_.token) {}
 
 std::string HubClient::url_of(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, revision, escape_path(file));
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, escape_in_url(revision),
+                     escape_in_url(file, "/"));
 }
 
-void HubClient::refuse_as_unknown() const {
-  throw HubRefusal(fmt::format("the hub at {} has no such model, or it is private; check the spelling, {}", origin_,
-                               settings_.token.empty() ? "or set HF_TOKEN to a token that may read it"
-                                                       : "and that the token in HF_TOKEN is valid and may read it"));
+std::string HubClient::token_advice() const {
+  if (!settings_.token.empty()) return fmt::format("see that {} is valid and may read it", settings_.token_source);
+  return fmt::format("{}set HF_TOKEN to a token that may read it",
+                     settings_.token_forbidden ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN and " : "");
 }
 
-void HubClient::check_status(const HttpResponse& response) const {
+void HubClient::refuse_as_unknown(const std::string& revision) const {
+  throw HubRefusal(fmt::format("the hub at {} has no such model{}, or it is private; check the spelling, or {}",
+                               origin_, revision == "main" ? "" : " or revision", token_advice()));
+}
+
+void HubClient::check_status(const HttpResponse& response, const std::string& revision) const {
   const long status = response.status;
   if (status < 400) return;
-  if (status == 408 || status == 429 || status >= 500) throw NetworkError(fmt::format("it answers HTTP {}", status));
   const std::string code = response.header("x-error-code");
+  // With a token that it knows, the hub answers 403 or 404. Mirrors may not, and so their code is believed.
+  const std::string said = response.header("x-error-message");
+  const bool blames_token = said.starts_with("Invalid credentials") || said.find("expired") != std::string::npos;
+  if (status == 401 && !settings_.token.empty() && (code.empty() || blames_token)) {
+    throw HubRefusal(fmt::format(
+        "the hub at {} rejects {}, which may have expired; replace it (`hf auth login` stores a new one), or set "
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN=1 if the model is public",
+        origin_, settings_.token_source));
+  }
   if (code == "GatedRepo") {
     throw HubRefusal(fmt::format("the model is gated; accept its terms at https://huggingface.co/{}, {}", model_,
-                                 settings_.token.empty() ? "then set HF_TOKEN to an access token of that account"
-                                                         : "with the account that HF_TOKEN belongs to"));
+                                 settings_.token.empty()
+                                     ? "then " + token_advice()
+                                     : fmt::format("with the account that {} belongs to", settings_.token_source)));
   }
-  if (code == "RepoNotFound" || status == 401 || status == 404) refuse_as_unknown();
-  throw HubRefusal(fmt::format(
-      "the hub at {} refuses it with HTTP {}; check the spelling, and if it is gated or private, that HF_TOKEN may "
-      "read it",
-      origin_, status));
+  if (code == "RevisionNotFound") {
+    throw HubRefusal(
+        fmt::format("the hub at {} has no revision {} of {}; give one of its branches, tags or commits after the @",
+                    origin_, revision, model_));
+  }
+  if (code == "RepoNotFound" || status == 401 || status == 404) refuse_as_unknown(revision);
+  throw HubRefusal(
+      fmt::format("the hub at {} refuses it with HTTP {}; check the spelling, and if it is gated or private, {}",
+                  origin_, status, token_advice()));
 }
 
-HubFile HubClient::look_up_once(const std::string& revision, const std::string& file, long patience) {
+HttpResponse HubClient::send_when_welcome(const HttpRequest& request, bool hurry) {
+  std::optional<Clock::time_point> deadline;
+  for (int requested_waits = 0, guessed_waits = 0;;) {
+    if (const Clock::time_point now = Clock::now(); now < welcome_at_) {
+      const std::string wait = format_duration(
+          std::chrono::duration<double>(std::chrono::ceil<std::chrono::seconds>(welcome_at_ - now)).count());
+      if (!deadline) deadline = now + kLongestWait;
+      if (hurry || welcome_at_ > *deadline)
+        throw StillBusy(fmt::format("it is busy, and asks to be tried again in {}", wait));
+      log::info("the hub is busy; waiting {}, as it asks", wait);
+      std::this_thread::sleep_until(welcome_at_);
+    }
+    HttpResponse response = http_.send(request);
+    if (!is_busy(response)) return response;
+    const std::optional<std::int64_t> seconds = requested_wait(response);
+    // The hub rounds down, so it may ask for no wait at all.
+    if (seconds) welcome_at_ = Clock::now() + std::chrono::seconds(*seconds) + std::chrono::milliseconds(500);
+    if (hurry || (seconds ? ++requested_waits > kMostRequestedWaits : ++guessed_waits > kMostGuessedWaits)) {
+      throw StillBusy(fmt::format("it answers HTTP {}", response.status));
+    }
+    if (!seconds) back_off(guessed_waits + 1);
+  }
+}
+
+HubFile HubClient::look_up_once(const std::string& revision, const std::string& file, bool hurry) {
+  const long patience = hurry ? std::min(kHurriedPatience, settings_.metadata_patience) : settings_.metadata_patience;
   // A large file is described by the redirect to its storage, whose own ETag is not the checksum.
   HttpResponse first_said;
   HttpRequest request{.url = url_of(revision, file), .patience = patience};
@@ -107,7 +167,7 @@ HubFile HubClient::look_up_once(const std::string& revision, const std::string& 
     }
     return first_said.headers.size() < 3;
   };
-  HttpResponse response = http_.send(request);
+  HttpResponse response = send_when_welcome(request, hurry);
   for (const auto& [name, value] : first_said.headers) response.headers[name] = value;
   const auto either = [&](const char* linked, const char* own) {
     return response.header(response.headers.contains(linked) ? linked : own);
@@ -116,11 +176,14 @@ HubFile HubClient::look_up_once(const std::string& revision, const std::string& 
   HubFile answer{.name = file, .commit = is_commit_id(revision) ? revision : response.header("x-repo-commit")};
   if (!is_commit_id(answer.commit)) answer.commit.clear();
   const std::string code = response.header("x-error-code");
+  // A 404 for a file that a redirect has described is the storage's fault.
+  const bool described = response.headers.contains("x-linked-etag");
+  if (response.status == 404 && described) throw NetworkError("it redirects to storage that answers HTTP 404");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound")) {
     answer.presence = code.empty() ? HubFile::Presence::not_served : HubFile::Presence::absent;
     return answer;
   }
-  check_status(response);
+  check_status(response, revision);
   answer.etag = parse_etag(either("x-linked-etag", "etag"));
   answer.size = parse_size(either("x-linked-size", "content-length"));
   if (answer.commit.empty() || answer.etag.empty()) {
@@ -131,12 +194,13 @@ HubFile HubClient::look_up_once(const std::string& revision, const std::string& 
 }
 
 HubFile HubClient::look_up(const std::string& revision, const std::string& file, bool hurry) {
-  if (hurry) return look_up_once(revision, file, std::min(kHurriedPatience, settings_.metadata_patience));
   for (int failures = 1;; ++failures) {
     try {
-      return look_up_once(revision, file, settings_.metadata_patience);
+      return look_up_once(revision, file, hurry);
+    } catch (const StillBusy&) {
+      throw;
     } catch (const NetworkError&) {
-      if (failures == kLookUpAttempts) throw;
+      if (hurry || failures == kLookUpAttempts) throw;
       back_off(failures);
     }
   }
@@ -163,14 +227,14 @@ void HubClient::fetch_rest(const HubFile& file, File& partial) {
     position += std::ssize(piece);
     meter.show(position);
   };
-  check_status(http_.send(request));
+  check_status(send_when_welcome(request, /*hurry=*/false), file.commit);
   if (file.size && position < *file.size) throw NetworkError("the transfer ended early");
 }
 
 void HubClient::download(const HubFile& file, const fs::path& destination) {
-  const fs::path partial_path = destination.string() + ".incomplete";
-  File partial(partial_path, File::Mode::update);
-  if (!file.size || partial.size() > *file.size) fs::resize_file(partial_path, 0);
+  PartialBlob blob(destination);
+  File& partial = blob.file();
+  if (!file.size || partial.size() > *file.size) blob.clear();
   const std::int64_t remaining = file.size.value_or(0) - partial.size();
   check_space(destination.parent_path(), file.name, remaining);
   if (remaining >= kAnnouncedBytes) {
@@ -185,7 +249,7 @@ void HubClient::download(const HubFile& file, const fs::path& destination) {
       fetch_rest(file, partial);
     } catch (const NetworkError& error) {
       failures = partial.size() > before ? 0 : failures + 1;
-      if (failures == kAttemptsWithoutProgress) {
+      if (failures == kAttemptsWithoutProgress || dynamic_cast<const StillBusy*>(&error) != nullptr) {
         throw NetworkError(fmt::format("{}; the download of {} stopped after {}, and will resume from there",
                                        error.what(), file.name, format_bytes(partial.size())));
       }
@@ -194,7 +258,7 @@ void HubClient::download(const HubFile& file, const fs::path& destination) {
       continue;
     }
     if (matches_etag(partial, file.etag, file.name)) break;
-    fs::resize_file(partial_path, 0);
+    blob.clear();
     if (std::exchange(restarted, true)) {
       throw HubRefusal(fmt::format(
           "{} arrived twice with the wrong checksum and was discarded; check any proxy or mirror on the way to {}",
@@ -202,8 +266,7 @@ void HubClient::download(const HubFile& file, const fs::path& destination) {
     }
     log::warning("{} arrived with the wrong checksum; downloading it again", file.name);
   }
-  partial.sync();
-  fs::rename(partial_path, destination);
+  blob.finish();
 }
 
 }  // namespace finetune

@@ -1,6 +1,7 @@
 // Asks the hub about one model's files and downloads them.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <stdexcept>
@@ -44,18 +45,21 @@ class HubClient {
   // Continues any earlier attempt. Nothing appears at `destination` until it is whole and matches its checksum.
   void download(const HubFile& file, const fs::path& destination);
 
-  [[noreturn]] void refuse_as_unknown() const;
+  [[noreturn]] void refuse_as_unknown(const std::string& revision) const;
 
  private:
   std::string url_of(const std::string& revision, const std::string& file) const;
-  void check_status(const HttpResponse& response) const;
-  HubFile look_up_once(const std::string& revision, const std::string& file, long patience);
+  std::string token_advice() const;
+  void check_status(const HttpResponse& response, const std::string& revision) const;
+  HttpResponse send_when_welcome(const HttpRequest& request, bool hurry);
+  HubFile look_up_once(const std::string& revision, const std::string& file, bool hurry);
   void fetch_rest(const HubFile& file, File& partial);
 
   HubSettings settings_;
   std::string model_;
   std::string origin_;
   HttpClient http_;
+  std::chrono::steady_clock::time_point welcome_at_;  // until then the hub has asked for no requests
 };
 
 }  // namespace finetune

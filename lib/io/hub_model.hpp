@@ -4,41 +4,49 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "io/hub_cache.hpp"
 #include "io/hub_client.hpp"
+#include "io/hub_name.hpp"
 
 namespace finetune {
 
-// "NAME" or "OWNER/NAME", by the hub's rules.
-bool is_hub_name(const std::string& name);
-
 class HubModel {
  public:
-  // `not_a_folder` opens the message when the model cannot be had at all, since the user may have meant a folder.
-  HubModel(const std::string& name, std::string not_a_folder, const HubSettings& settings);
+  // `shown` names the model in messages. `not_a_folder` opens the message when the model cannot be had at all, since
+  // the user may have meant a folder.
+  HubModel(const HubName& name, std::string shown, std::string not_a_folder, const HubSettings& settings);
 
+  const std::string& commit() { return pin_commit("adapter_config.json"); }
+  // Nothing only if the hub has said that there is no such file, now or earlier. When it cannot be asked that is an
+  // InputError, except offline, where the cache stands for the model as far as it has no record to the contrary.
   std::optional<fs::path> find(const std::string& file);
-  // Why the hub is not being asked and what to do about it; empty while it is.
-  const std::string& why_cache_only() const { return why_cache_only_; }
-  // For when the cache turns out not to be enough. If the hub was given up on in a hurry, asks it again with full
-  // patience, once, and returns whether it answers now.
-  bool try_hub_again();
+  // `files` are forms of one thing, so any that is cached will do while the hub cannot be asked.
+  std::optional<fs::path> find_first(const std::vector<std::string>& files);
+  [[noreturn]] void fail_missing(const std::string& what) const;
 
  private:
-  void pin_commit(const std::string& first_file);
-  std::string ask_for_commit(const std::string& first_file, bool hurry);
-  std::optional<fs::path> fetch(const std::string& file);
-  std::string cannot_reach(const NetworkError& error) const;
+  const std::string& pin_commit(const std::string& first_file);
+  std::string ask_for_commit(const std::string& revision, const std::string& first_file, bool hurry);
+  std::optional<HubFile> ask_about(const std::string& file, bool hurry);
+  void ask_about_optional_files();
+  fs::path fetch(const HubFile& remote);
+  void check_absent_offline(const std::string& file) const;
+  // Runs `request`, and returns why it failed and what to do about it, or nothing.
+  std::optional<std::string> failure_of(const std::function<void()>& request) const;
 
-  std::string name_;
+  std::string revision_;
+  std::string shown_;
   std::string not_a_folder_;
   fs::path cache_root_;
+  bool offline_;
   HubCache cache_;
   HubClient client_;
-  std::string why_cache_only_;
-  bool gave_up_in_a_hurry_ = false;
   std::string commit_;
+  bool serves_commit_ = false;  // the hub has shown that it has the commit
+  bool hub_is_down_ = false;    // so it is asked only for what the cache cannot settle
+  bool asked_about_optional_files_ = false;
   std::set<std::string> absent_;
 };
 

@@ -32,19 +32,27 @@ long seconds(const char* name, long fallback) {
   return value > 0 ? std::min(value, 3600L) : fallback;
 }
 
-std::string read_token(const fs::path& home) {
-  std::string token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  std::string source = "HF_TOKEN";
+void read_token(const fs::path& home, HubSettings& settings) {
+  std::string source = variable({"HF_TOKEN"}).empty() ? "HUGGING_FACE_HUB_TOKEN" : "HF_TOKEN";
+  std::string token = variable({source.c_str()});
+  settings.token_source = source;
   if (token.empty()) {
     source = expand_home(variable({"HF_TOKEN_PATH"}, home / "token"));
     if (::access(source.c_str(), R_OK) == 0) token = read_file(source);
+    settings.token_source = "the token in " + source;
   }
   token.erase(token.find_last_not_of(" \t\r\n") + 1);
   token.erase(0, token.find_first_not_of(" \t\r\n"));
   if (std::any_of(token.begin(), token.end(), [](char character) { return character <= ' ' || character > '~'; })) {
     throw InputError("{}: holds spaces or other characters that no access token has; copy the token again", source);
   }
-  return token;
+  settings.token = token;
+}
+
+// With one of these signs in a password, a part of it would pass for the host or the port, which messages show.
+bool has_ambiguous_password(const std::string& url) {
+  const size_t last_at = url.rfind('@');
+  return last_at != std::string::npos && url.find_first_of("#/?@", url.find("//") + 2) != last_at;
 }
 
 }  // namespace
@@ -54,10 +62,14 @@ HubSettings HubSettings::from_environment() {
   HubSettings settings;
   settings.endpoint = variable({"HF_ENDPOINT"}, "https://huggingface.co");
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
+  if (has_ambiguous_password(settings.endpoint)) {
+    throw InputError("HF_ENDPOINT: is not a web address; {}", kEncodePassword);
+  }
   if (origin_of(settings.endpoint).empty()) {
     throw InputError("HF_ENDPOINT: is not a web address; write it like https://huggingface.co, or unset it");
   }
-  settings.token = read_token(home);
+  settings.token_forbidden = is_on(variable({"HF_HUB_DISABLE_IMPLICIT_TOKEN"}));
+  if (!settings.token_forbidden) read_token(home, settings);
   settings.cache = fs::absolute(expand_home(variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub")));
   settings.offline = is_on(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   settings.metadata_patience = seconds("HF_HUB_ETAG_TIMEOUT", 10);

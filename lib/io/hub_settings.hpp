@@ -10,8 +10,10 @@ namespace finetune {
 struct HubSettings {
   static HubSettings from_environment();
 
-  std::string endpoint;  // no slash at the end
-  std::string token;     // empty for none
+  std::string endpoint;      // no slash at the end
+  std::string token;         // empty for none
+  std::string token_source;  // for messages: a variable, or "the token in FILE"
+  bool token_forbidden = false;
   fs::path cache;
   bool offline = false;
   long metadata_patience = 0;  // seconds

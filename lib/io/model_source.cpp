@@ -32,10 +32,17 @@ std::string suggestion(const fs::path& parent, const std::string& wanted) {
   return names.empty() ? "" : fmt::format(" (did you mean {}?)", (parent / nearest_word(wanted, names)).string());
 }
 
+void check_stays_inside(const std::string& model, const std::string& file) {
+  if (stays_inside(file)) return;
+  throw InputError("{}: refers to \"{}\", which is outside the model's folder; use a copy of the model that you trust",
+                   model, printable(file));
+}
+
 }  // namespace
 
 struct ModelSource::State {
   std::string name;
+  std::string repository;
   std::optional<HubModel> hub;
 };
 
@@ -46,20 +53,28 @@ ModelSource::ModelSource(const std::string& name, const fs::path& base) : state_
   if (const fs::path resolved = fs::weakly_canonical(path, unknown); !unknown) path = resolved;
   if (!path.has_filename()) path = path.parent_path();
   if (fs::is_directory(path, unknown)) {
-    state_->name = path;
+    state_->name = state_->repository = path;
     return;
   }
+  // An address is not shown, since it may hold a password or a signature.
+  if (name.find("://") != std::string::npos) {
+    throw InputError(
+        "the model is given as a web address; give a folder or OWNER/NAME, with any mirror in HF_ENDPOINT");
+  }
+  const std::optional<HubName> hub_name = HubName::parse(name);
   const bool is_file = fs::exists(path, unknown);
-  if (is_file && (path.has_extension() || !is_hub_name(name))) {
+  if (is_file && (path.has_extension() || !hub_name)) {
     throw InputError("{}: is a file; give the folder that holds the model's config.json", path.string());
   }
   const std::string no_folder =
       fmt::format("there is no folder {}{}", path.string(), suggestion(path.parent_path(), path.filename()));
-  if (!is_hub_name(name)) {
-    throw InputError("{}: {}; check the path, or give a hub name in the form OWNER/NAME", name, no_folder);
+  if (!hub_name) {
+    throw InputError("{}: {}; check the path, or give a hub name in the form OWNER/NAME or OWNER/NAME@REVISION", name,
+                     no_folder);
   }
   state_->name = name;
-  state_->hub.emplace(name, no_folder, HubSettings::from_environment());
+  state_->repository = hub_name->repository;
+  state_->hub.emplace(*hub_name, name, no_folder, HubSettings::from_environment());
 }
 
 ModelSource::ModelSource(ModelSource&&) noexcept = default;
@@ -67,14 +82,14 @@ ModelSource::~ModelSource() = default;
 
 const std::string& ModelSource::name() const { return state_->name; }
 
+const std::string& ModelSource::repository() const { return state_->repository; }
+
+std::string ModelSource::commit() const { return state_->hub ? state_->hub->commit() : ""; }
+
 bool ModelSource::is_folder() const { return !state_->hub; }
 
 std::optional<fs::path> ModelSource::find(const std::string& file) {
-  if (!stays_inside(file)) {
-    throw InputError(
-        "{}: refers to \"{}\", which is outside the model's folder; use a copy of the model that you trust", name(),
-        printable(file));
-  }
+  check_stays_inside(name(), file);
   if (state_->hub) return state_->hub->find(file);
   fs::path path = fs::path(name()) / file;
   std::error_code error;
@@ -89,11 +104,11 @@ std::optional<fs::path> ModelSource::find(const std::string& file) {
 }
 
 std::optional<fs::path> ModelSource::find_first(const std::vector<std::string>& files) {
-  do {
-    for (const std::string& file : files) {
-      if (auto path = find(file)) return path;
-    }
-  } while (state_->hub && state_->hub->try_hub_again());
+  for (const std::string& file : files) check_stays_inside(name(), file);
+  if (state_->hub) return state_->hub->find_first(files);
+  for (const std::string& file : files) {
+    if (auto path = find(file)) return path;
+  }
   return std::nullopt;
 }
 
@@ -104,14 +119,10 @@ fs::path ModelSource::require(const std::string& file) {
 }
 
 void ModelSource::fail_missing(const std::string& what) const {
-  if (is_folder()) {
-    // A run's output folder is easily given in place of the model inside it.
-    throw InputError("{}: has no {}{}; give the folder of a whole Hugging Face model", name(), what,
-                     holds_model(name()) ? "" : suggestion(name(), "model"));
-  }
-  const std::string& reason = state_->hub->why_cache_only();
-  if (!reason.empty()) throw InputError("{}: the cached copy has no {}, and {}", name(), what, reason);
-  throw InputError("{}: has no {} on the hub; choose a model in the transformers format", name(), what);
+  if (state_->hub) state_->hub->fail_missing(what);
+  // A run's output folder is easily given in place of the model inside it.
+  throw InputError("{}: has no {}{}; give the folder of a whole Hugging Face model", name(), what,
+                   holds_model(name()) ? "" : suggestion(name(), "model"));
 }
 
 }  // namespace finetune
