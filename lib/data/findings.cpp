@@ -2,12 +2,15 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "core/wording.hpp"
 
 namespace finetune {
 namespace {
 
 constexpr size_t kPlacesShown = 10;
+constexpr size_t kFieldsShown = 100;
 
 std::string describe(Finding finding, int64_t count, const ReadOptions& options) {
   const auto counted = [&](std::string_view noun, std::string_view what) {
@@ -35,14 +38,10 @@ std::string describe(Finding finding, int64_t count, const ReadOptions& options)
       return counted("row", "left with no token to learn from by truncation; raise data.sequence_length");
     case Finding::no_target:
       return counted("row", "with no token to learn from");
-    case Finding::masked_padding:
-      return counted("row", "with padding that counts as text, since attention_mask is not read; remove the padding");
+    case Finding::rejected:
+      return counted("row", "skipped for a label or a weight that says not to learn from it");
     case Finding::empty_answer:
       return counted("empty answer", "that will teach the model to say nothing");
-    case Finding::endless_turn:
-      return counted("assistant turn", "that the chat template ends with no token, so the model cannot learn to stop");
-    case Finding::left_out:
-      return counted("message", "whose text or tool calls the chat template leaves out");
     case Finding::spelled_special_token:
       return counted("special token", "spelled out inside a message, which the model will not see as text");
     case Finding::unknown_token:
@@ -65,7 +64,14 @@ void Findings::note(Finding finding, const std::string& place, int64_t count) {
   tally.add_place(place);
 }
 
+void Findings::note_unused_field(std::string_view name, FieldOf owner, const std::string& place) {
+  const auto same = [&](const UnusedField& field) { return field.owner == owner && field.name == name; };
+  if (unused_fields_.size() > kFieldsShown || std::any_of(unused_fields_.begin(), unused_fields_.end(), same)) return;
+  unused_fields_.push_back({std::string(name), owner, place});
+}
+
 void Findings::append(const Findings& later) {
+  for (const auto& [name, owner, place] : later.unused_fields_) note_unused_field(name, owner, place);
   for (const auto& [finding, added] : later.tallies_) {
     Tally& tally = tallies_[finding];
     tally.count += added.count;
@@ -79,6 +85,20 @@ std::vector<std::string> Findings::warnings(const ReadOptions& options) const {
     std::vector<std::string> places = tally.places;
     if (places.size() > kPlacesShown) places.back() = "...";
     lines.push_back(fmt::format("{} ({})", describe(finding, tally.count, options), fmt::join(places, ", ")));
+  }
+  // Fields that first turn up in one row share its place.
+  std::string fields;
+  for (size_t index = 0; index < std::min(unused_fields_.size(), kFieldsShown); ++index) {
+    const auto& [name, owner, place] = unused_fields_[index];
+    const size_t next = index + 1;
+    const bool shared =
+        next < std::min(unused_fields_.size(), kFieldsShown) && unused_fields_[next].first_place == place;
+    fields += fmt::format("{}{:.60}{}{}", index > 0 ? ", " : "", fmt::format("{:?}", name),
+                          owner == FieldOf::message ? " in a message" : "", shared ? "" : " (" + place + ")");
+  }
+  if (!fields.empty()) {
+    lines.push_back(
+        fmt::format("fields that are not used: {}{}", fields, unused_fields_.size() > kFieldsShown ? ", ..." : ""));
   }
   return lines;
 }

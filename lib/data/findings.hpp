@@ -19,17 +19,18 @@ enum class Finding {
   overlong,
   answer_cut_off,
   no_target,
-  masked_padding,
+  rejected,
   empty_answer,
-  endless_turn,
-  left_out,
   spelled_special_token,
   unknown_token
 };
 
+enum class FieldOf { row, message };
+
 class Findings {
  public:
   void note(Finding finding, const std::string& place, int64_t count = 1);
+  void note_unused_field(std::string_view name, FieldOf owner, const std::string& place);
   // Adds what was found further on in the data.
   void append(const Findings& later);
   std::vector<std::string> warnings(const ReadOptions& options) const;
@@ -42,7 +43,14 @@ class Findings {
     void add_place(const std::string& place);
   };
 
+  struct UnusedField {
+    std::string name;
+    FieldOf owner;
+    std::string first_place;
+  };
+
   std::map<Finding, Tally> tallies_;
+  std::vector<UnusedField> unused_fields_;  // in the order met
 };
 
 }  // namespace finetune

@@ -1,11 +1,13 @@
 #include "data/records.hpp"
 
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/strict_json.hpp"
+#include "data/fields.hpp"
+#include "data/literal.hpp"
+#include "data/message.hpp"
 #include "data/table.hpp"
 
 namespace finetune {
@@ -13,7 +15,6 @@ namespace {
 
 constexpr size_t kSampleBytes = 64 * kKiB;
 constexpr std::string_view kDialogBreak = "===";
-constexpr std::array kListColumns = {"messages", "conversations", "input_ids", "labels", "attention_mask"};
 
 // Whether `text` starts with these characters, allowing blanks between them.
 bool opens_with(std::string_view text, std::string_view characters) {
@@ -96,6 +97,13 @@ class JsonRecords final : public RecordReader {
   Shape shape_;
 };
 
+// A completion to a plain prompt may be JSON that the model should write, and that merely has such keys.
+bool is_chat_cell(const Json& list, bool answers_text) {
+  const Json& first = list.front();
+  const Json& role = field_of(first, first.contains("from") ? "from" : "role");
+  return answers_text ? role == "assistant" || role == "gpt" : role.is_string();
+}
+
 class TableRecords final : public RecordReader {
  public:
   TableRecords(TextStream& text, TableHeader header, Findings& findings)
@@ -106,11 +114,16 @@ class TableRecords final : public RecordReader {
   Json parse(const Record& record) const override {
     Json row = Json::object();
     for (size_t column = 0; column < record.parts.size(); ++column) {
-      const std::string& name = table_.columns()[column];
-      const std::string& cell = record.parts[column];
-      const bool holds_list = std::find(kListColumns.begin(), kListColumns.end(), name) != kListColumns.end();
-      row[name] = holds_list && opens_with(cell, "[") ? parse_strict_json(cell, text_.name(), record.line) : Json(cell);
-      if (holds_list && cell.empty()) row[name] = nullptr;
+      row[table_.columns()[column]] = record.parts[column];
+    }
+    // Other fields are parsed by what they are for, but these two may be either text or messages.
+    for (const std::string name : {"prompt", "completion"}) {
+      if (!row.contains(name) || !spells_messages(row[name].get_ref<const std::string&>())) continue;
+      const std::string where = fmt::format("{}: \"{}\"", text_.place(record.line), name);
+      Json list = parse_literal(row[name].get_ref<const std::string&>(), where);
+      if (is_chat_cell(list, /*answers_text=*/name == "completion" && !row.value("prompt", Json()).is_array())) {
+        row[name] = std::move(list);
+      }
     }
     return row;
   }

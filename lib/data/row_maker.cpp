@@ -1,11 +1,11 @@
 #include "data/row_maker.hpp"
 
 #include <algorithm>
-#include <cmath>
 
 #include "core/error.hpp"
 #include "data/chat.hpp"
-#include "data/fields.hpp"
+#include "data/unprinted_fields.hpp"
+#include "text/chat_template_files.hpp"
 
 namespace finetune {
 namespace {
@@ -24,92 +24,131 @@ void note_unknown(const Tokenizer& tokenizer, const std::vector<TokenId>& ids, c
   }
 }
 
+// Whether an example is marked as a bad one, as in KTO's data, or as not to be learned.
+bool take_rejection(Fields& row) {
+  bool rejected = false;
+  for (const std::string_view name : {"label", "kto_tag", "weight", "loss_weight", "train"}) {
+    const Json& value = row.peek(name);
+    const std::optional<bool> truth = truth_of(value);
+    if (!truth) continue;
+    // The number of a class is as common a label as 1 and 0 for good and bad.
+    if (name == "label" && dump_json(value).find_first_of("01") != std::string::npos) {
+      if (*truth) continue;
+      throw InputError(
+          R"({}: "label": 0 may mark a bad answer or a class; write false to skip the row, or rename the field)",
+          row.where());
+    }
+    row.take(name);
+    rejected |= !*truth;
+  }
+  return rejected;
+}
+
 }  // namespace
 
-// The making of one row.
+// The making of one record's rows.
 class RowMaker::Draft {
  public:
   Draft(RowMaker& maker, const Json& record, const std::string& place, Findings& findings)
       : maker_(maker),
         options_(maker.options_),
         tokens_(maker.tokens_),
-        record_(record),
+        fields_(record, place),
         place_(place),
         findings_(findings) {}
 
-  std::optional<OwnedRow> finish() {
-    const RowKind kind = find_kind();
-    if (kind == RowKind::ids) return fit(given_ids());
-    maker_.used_tokenizer_ = true;
-    OwnedRow row = tokenized(kind);
-    if (maker_.control_) {
-      row.ids.insert(row.ids.begin(), *maker_.control_);
-      row.labels.insert(row.labels.begin(), kind == RowKind::text ? *maker_.control_ : kIgnoredLabel);
+  MadeRows finish() {
+    const RowKind kind = fields_.kind(options_.text_field);
+    if (kind != RowKind::ids) maker_.used_tokenizer_ = true;
+    fields_.refuse_media({"image", "images", "audio", "audios", "video", "videos"});
+    if (kind == RowKind::text) {
+      add_document();
+    } else if (take_rejection(fields_)) {
+      findings_.note(Finding::rejected, place_);
+      return {};
+    } else {
+      add_example(kind);
     }
-    return fit(std::move(row));
+    // A column with no name is the index that pandas writes.
+    for (const auto& [name, value] : fields_.rest()) {
+      if (!name.empty() && !is_vacant(value)) findings_.note_unused_field(name, FieldOf::row, place_);
+    }
+    return std::move(made_);
   }
 
  private:
-  // Data sets that mix kinds of rows fill the fields of the others with null.
-  RowKind find_kind() const {
-    std::vector<std::string> fields;
-    for (const auto& [name, value] : record_.get_ref<const Json::object_t&>()) {
-      fields.push_back(value.is_null() ? name + ": null" : lower_case(name));
+  void add_example(RowKind kind) {
+    // Beside a document these only say where it came from.
+    fields_.refuse_media({"image_url", "image_urls", "image_path", "image_paths", "image_file", "img", "pixel_values",
+                          "audio_url", "audio_path", "input_features", "video_url", "video_path"});
+    if (kind == RowKind::ids) {
+      for (OwnedRow& row : read_id_rows(fields_, tokens_.size())) add(std::move(row));
+    } else if (kind == RowKind::completion && !is_conversational(fields_)) {
+      add_completion();
+    } else {
+      add_chat(kind);
     }
-    if (const auto kind = kind_of_row(fields, options_.text_field)) return *kind;
-    throw InputError("{}: the row {}", place_, explain_fields(fields, options_.text_field));
   }
 
-  OwnedRow tokenized(RowKind kind) {
-    if (kind == RowKind::text) return document();
-    if (kind == RowKind::instruction) return completion(instruction_prompt(), text_of("output"));
-    if (kind != RowKind::completion) return chat({kind == RowKind::messages ? "messages" : "conversations"});
-    if (field_of(record_, "prompt").is_array()) return chat({"prompt", "completion"});
-    return completion(text_of("prompt"), text_of("completion"));
-  }
-
-  const std::string& text_of(const std::string& field) const {
-    const Json& text = field_of(record_, field);
-    if (text.is_string()) return text.get_ref<const std::string&>();
-    throw InputError("{}: \"{}\" is a JSON {}, not a string; fix or remove the row", place_, field, text.type_name());
-  }
-
-  std::string instruction_prompt() const {
-    if (const Json& history = field_of(record_, "history");
-        !history.empty() && !is_empty_text(history) && history != "[]") {
-      throw InputError(R"({}: "history" is not implemented; write the whole conversation as "messages")", place_);
-    }
-    const auto part = [&](const std::string& field, std::string_view heading) {
-      const bool absent = field_of(record_, field).is_null() || text_of(field).empty();
-      return absent ? "" : fmt::format("{}{}\n\n", heading, text_of(field));
-    };
-    return fmt::format("{}### Instruction:\n{}\n\n{}### Response:\n", part("system", ""), text_of("instruction"),
-                       part("input", "### Input:\n"));
-  }
-
-  OwnedRow document() {
-    OwnedRow row{.ids = encode(text_of(options_.text_field))};
+  void add_document() {
+    OwnedRow row{.ids = encode(fields_.take_text(options_.text_field))};
     row.labels = row.ids;
     frame(row, /*learn_start=*/true);
-    return row;
+    const int64_t length = std::ssize(row.ids) + (maker_.control_ ? 1 : 0);
+    const bool unwanted = length > options_.sequence_length && options_.overlong != Overlong::truncate;
+    if (length > options_.longest_window() && !unwanted) {
+      made_ = {{{.ids = std::move(row.ids)}}, RowShape::long_document};
+    } else {
+      made_.shape = RowShape::document;
+      add_with_control(std::move(row), /*learn_control=*/true);
+    }
   }
 
-  OwnedRow completion(const std::string& prompt, const std::string& answer) {
+  void add_completion() {
+    std::string prompt = take_system_prompt(fields_);
+    if (!prompt.empty()) prompt += "\n\n";
+    prompt += fields_.take_text("prompt");
+    const std::string& answer = fields_.take_text("completion");
     const std::string text = prompt + answer;
-    OwnedRow row = labelled(text, {{prompt.size(), text.size()}});
+    OwnedRow row = options_.train_on_all ? labelled(text, {}, /*inverted=*/true)
+                                         : labelled(text, {{prompt.size(), text.size()}}, /*inverted=*/false);
     findings_.note(Finding::spelled_special_token, place_, count_special(row.ids));
     if (without_blanks(answer).empty()) findings_.note(Finding::empty_answer, place_);
     frame(row, options_.train_on_all);
-    return row;
+    add_with_control(std::move(row));
   }
 
   // The template writes the start token if the model has one, so there is no frame.
-  OwnedRow chat(const std::vector<std::string>& fields) {
-    Chat chat = read_chat(record_, fields, place_);
-    if (chat.answers.empty() && !options_.train_on_all) {
+  void add_chat(RowKind kind) {
+    const ChatLayout& layout = maker_.chat_layout(kind);
+    made_.layout = &layout;
+    Chat chat = read_chat(fields_, kind, layout.chat_template());
+    if (kind == RowKind::instruction) drop_spelled_end(chat.messages.back()["content"].get_ref<std::string&>());
+    inspect(chat);
+    if (options_.train_on_all) chat.answers.clear();
+    std::vector<ChatText> texts = layout.lay_out(chat, place_);
+    note_unprinted_fields(chat, layout.chat_template().text(), texts, place_, findings_);
+    // With no answers the last text is the whole chat. Any before it hold the turns that the whole rewrites.
+    if (chat.answers.empty() && !options_.train_on_all) texts.erase(texts.begin(), texts.end() - 1);
+    if (options_.train_on_all && !chat.muted.empty()) texts.back().answers = muted_spans(chat, texts.back().text);
+    for (const ChatText& one : texts) {
+      add_with_control(labelled(one.text, one.answers, /*inverted=*/options_.train_on_all && &one == &texts.back()));
+    }
+  }
+
+  // The template writes the end token, and an output that spells it out should not get a second.
+  void drop_spelled_end(std::string& output) {
+    const std::optional<TokenId> end = tokens_.end_token();
+    const std::string spelling = end ? tokens_.tokenizer().decode({&*end, 1}, std::nullopt) : "";
+    if (output.ends_with(spelling)) output.resize(output.size() - spelling.size());
+  }
+
+  void inspect(const Chat& chat) {
+    if (chat.answers.empty() && chat.muted.empty() && !options_.train_on_all) {
       throw InputError("{}: no assistant turn, so nothing to learn from; fix the row or set data.train_on to \"all\"",
                        place_);
     }
+    for (const std::string& name : chat.unread) findings_.note_unused_field(name, FieldOf::message, place_);
     for (const Json& message : chat.messages) {
       findings_.note(Finding::spelled_special_token, place_,
                      count_special(tokens_.tokenizer().encode_continuation(content_of(message))));
@@ -119,11 +158,22 @@ class RowMaker::Draft {
       const bool empty = without_blanks(content_of(message)).empty() && field_of(message, "tool_calls").empty();
       if (empty) findings_.note(Finding::empty_answer, place_);
     }
-    if (options_.train_on_all) chat.answers.clear();
-    const ChatText laid_out = maker_.chat_layout().lay_out(chat, place_).front();
-    findings_.note(Finding::endless_turn, place_, laid_out.endless_answers);
-    findings_.note(Finding::left_out, place_, laid_out.left_out);
-    return labelled(laid_out.text, laid_out.answers);
+  }
+
+  // Where the turns that are context only lie in `whole`, the text of all the chat.
+  std::vector<TextSpan> muted_spans(Chat chat, std::string_view whole) const {
+    chat.answers = chat.muted;
+    std::vector<TextSpan> spans;
+    for (const ChatText& one : made_.layout->lay_out(chat, place_)) {
+      if (!one.answers.empty() && !whole.starts_with(std::string_view(one.text).substr(0, one.answers.back().end))) {
+        throw InputError(
+            "{}: the chat template rewrites a turn that is marked as context only, so it cannot be told from the "
+            "rest; remove data.train_on",
+            place_);
+      }
+      spans.insert(spans.end(), one.answers.begin(), one.answers.end());
+    }
+    return spans;
   }
 
   std::vector<TokenId> encode(std::string_view text) {
@@ -138,13 +188,13 @@ class RowMaker::Draft {
     return std::count_if(ids.begin(), ids.end(), [&](TokenId id) { return id != unknown && tokenizer.is_special(id); });
   }
 
-  // Labels go by place, never by id, so an end token is a target even where it doubles as padding.
-  OwnedRow labelled(const std::string& text, const std::vector<TextSpan>& answers) {
+  // The tokens in `spans` are the targets or, if `inverted`, all the others are. Labels go by place, never by id, so an
+  // end token is a target even where it doubles as padding.
+  OwnedRow labelled(const std::string& text, const std::vector<TextSpan>& spans, bool inverted) {
     OwnedRow row{.ids = encode(text)};
-    row.labels = options_.train_on_all ? row.ids : std::vector<TokenId>(row.ids.size(), kIgnoredLabel);
-    if (options_.train_on_all) return row;
-    for (const TextSpan& span : locate_tokens(tokens_.tokenizer(), text, row.ids, answers)) {
-      std::copy(row.ids.data() + span.begin, row.ids.data() + span.end, row.labels.data() + span.begin);
+    row.labels = inverted ? row.ids : std::vector<TokenId>(row.ids.size(), kIgnoredLabel);
+    for (const TextSpan& span : locate_tokens(tokens_.tokenizer(), text, row.ids, spans)) {
+      for (size_t at = span.begin; at < span.end; ++at) row.labels[at] = inverted ? kIgnoredLabel : row.ids[at];
     }
     return row;
   }
@@ -163,43 +213,16 @@ class RowMaker::Draft {
     tokens_.check_ids(row.ids, place_);
   }
 
-  OwnedRow given_ids() const {
-    OwnedRow row{.ids = read_ids("input_ids")};
-    row.labels = field_of(record_, "labels").is_null() ? row.ids : read_ids("labels");
-    const Json& mask = field_of(record_, "attention_mask");
-    if (std::find(mask.begin(), mask.end(), 0) != mask.end()) findings_.note(Finding::masked_padding, place_);
-    if (row.labels.size() == row.ids.size()) return row;
-    throw InputError("{}: has {} input_ids but {} labels; give one label for each id, and -100 to skip one", place_,
-                     row.ids.size(), row.labels.size());
-  }
-
-  std::vector<TokenId> read_ids(const std::string& field) const {
-    const Json& list = field_of(record_, field);
-    if (!list.is_array()) {
-      throw InputError("{}: \"{}\" is not a list of token ids; fix or remove the row", place_, field);
+  void add_with_control(OwnedRow row, bool learn_control = false) {
+    if (maker_.control_) {
+      row.ids.insert(row.ids.begin(), *maker_.control_);
+      row.labels.insert(row.labels.begin(), learn_control ? *maker_.control_ : kIgnoredLabel);
     }
-    std::vector<TokenId> ids;
-    for (const Json& id : list) {
-      // pandas writes 1.0 for 1.
-      const double value = id.is_number() ? id.get<double>() : NAN;
-      if (value != std::floor(value)) {
-        throw InputError("{}: \"{}\" holds {:.40}, which is not a whole number; fix or remove the row", place_, field,
-                         dump_json(id));
-      }
-      if ((value < 0 || value >= static_cast<double>(tokens_.size())) &&
-          !(field == "labels" && value == kIgnoredLabel)) {
-        throw InputError(
-            "{}: \"{}\" holds {}, but the model's vocabulary has ids from 0 to {}; tokenize the data with "
-            "this model's tokenizer",
-            place_, field, dump_json(id).substr(0, 40), tokens_.size() - 1);
-      }
-      ids.push_back(static_cast<TokenId>(value));
-    }
-    return ids;
+    add(std::move(row));
   }
 
   // A row with no target keeps its place, so that step k still takes the rows the user counts on.
-  std::optional<OwnedRow> fit(OwnedRow row) {
+  void add(OwnedRow row) {
     const bool had_targets = row.view().targets() > 0;
     if (std::ssize(row.ids) > options_.sequence_length) {
       if (options_.overlong == Overlong::error) {
@@ -209,29 +232,34 @@ class RowMaker::Draft {
             place_, row.ids.size(), options_.sequence_length);
       }
       findings_.note(Finding::overlong, place_);
-      if (options_.overlong == Overlong::drop) return std::nullopt;
+      if (options_.overlong == Overlong::drop) return;
       row.ids.resize(static_cast<size_t>(options_.sequence_length));
       row.labels.resize(row.ids.size());
       if (had_targets && row.view().targets() == 0) findings_.note(Finding::answer_cut_off, place_);
     }
     if (!had_targets) findings_.note(Finding::no_target, place_);
-    return row;
+    made_.rows.push_back(std::move(row));
   }
 
   RowMaker& maker_;
   const ReadOptions& options_;
   ModelTokens& tokens_;
-  const Json& record_;
+  Fields fields_;
   const std::string& place_;
   Findings& findings_;
+  MadeRows made_;
 };
+
+bool lacks_chat_template(const ReadOptions& options, ModelTokens& tokens) {
+  return options.chat_template.empty() && read_chat_templates(tokens.source()).empty();
+}
 
 RowMaker::RowMaker(const ReadOptions& options, ModelTokens& tokens) : options_(options), tokens_(tokens) {
   if (!options.control_code.empty()) control_ = tokens.control_token(options.control_code, "data.control_code");
 }
 
-std::optional<OwnedRow> RowMaker::make(const RecordReader& reader, const Record& record, const std::string& place,
-                                       Findings& findings) {
+MadeRows RowMaker::make(const RecordReader& reader, const Record& record, const std::string& place,
+                        Findings& findings) {
   return Draft(*this, reader.parse(record), place, findings).finish();
 }
 
@@ -250,10 +278,15 @@ std::vector<TokenId> RowMaker::encode_piece(std::string_view text, bool first, b
 }
 
 // Only chats need the template, so one that is not implemented stands in the way of nothing else.
-const ChatLayout& RowMaker::chat_layout() {
+const ChatLayout& RowMaker::chat_layout(RowKind kind) {
   const std::lock_guard lock(loading_);
-  if (!chat_layout_) chat_layout_ = std::make_unique<ChatLayout>(tokens_, options_.chat_template);
-  return *chat_layout_;
+  if (!lacks_template_) lacks_template_ = lacks_chat_template(options_, tokens_);
+  const bool alpaca = kind == RowKind::instruction && *lacks_template_;
+  std::unique_ptr<ChatLayout>& layout = alpaca ? alpaca_layout_ : chat_layout_;
+  if (!layout) {
+    layout = std::make_unique<ChatLayout>(tokens_, alpaca ? std::string(kAlpacaTemplate) : options_.chat_template);
+  }
+  return *layout;
 }
 
 }  // namespace finetune

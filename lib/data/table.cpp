@@ -143,6 +143,7 @@ TableReader::TableReader(TextStream& text, TableHeader header, Findings& finding
     if (!blank && line < header_.line) findings.note(Finding::title_line, text.place(line));
   }
   std::vector<std::string>& names = header_.columns;
+  header_cells_ = std::ssize(names);
   while (names.back().empty()) names.pop_back();
   if (std::ssize(names) > kMostColumns) {
     throw InputError("{}: names more than {}; keep those that hold the text", text.place(header_.line),
@@ -155,14 +156,30 @@ TableReader::TableReader(TextStream& text, TableHeader header, Findings& finding
   }
 }
 
+// Many programs quote nothing between tabs or bars, where two stray quotes would join the rows between them.
+bool TableReader::could_be_unquoted_row(std::string_view line) const {
+  const char delimiter = header_.syntax.delimiter;
+  if (delimiter != '\t' && delimiter != '|') return false;
+  const int64_t cells = std::count(line.begin(), line.end(), delimiter) + 1;
+  return cells >= std::ssize(columns()) && cells <= header_cells_;
+}
+
 std::optional<Record> TableReader::next() {
   for (int64_t number = text_.line(); const auto line = text_.take_line(); number = text_.line()) {
     size_t bytes = 0;
+    bool every_line_is_a_row = could_be_unquoted_row(*line);
     auto [cells, fault] = split_cells(*line, header_.syntax, [&] {
       const auto more = text_.take_line();
       text_.check_row_size(bytes += more.value_or("").size() + 1, number);
+      if (!without_blanks(more.value_or("")).empty()) every_line_is_a_row &= could_be_unquoted_row(*more);
       return more;
     });
+    if (bytes > 0 && every_line_is_a_row && fault.empty()) {
+      throw InputError(
+          R"({}: a cell opens with " and runs on over lines that could each be a row; if they are, put that cell in )"
+          R"(quotes and write each " inside it as "", and if not, save the file as JSON Lines)",
+          text_.place(number));
+    }
     if (!fault.empty()) {
       throw InputError(R"({}: {}; put the whole cell in quotes, and write each " inside it as "")", text_.place(number),
                        fault);

@@ -31,8 +31,11 @@ class TableReader {
   std::optional<Record> next();
 
  private:
+  bool could_be_unquoted_row(std::string_view line) const;
+
   TextStream& text_;
   TableHeader header_;
+  int64_t header_cells_ = 0;  // with the empty ones at its end
   Findings& findings_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "core/error.hpp"
 #include "core/wording.hpp"
+#include "data/file_formats.hpp"
 #include "text/utf8.hpp"
 
 namespace finetune {
@@ -35,25 +36,6 @@ bool looks_like_utf8(std::string_view block) {
   const std::string_view valid = block.substr(0, find_invalid_utf8(block).value_or(block.size()));
   return block.size() - valid.size() < 4 && valid.find('\0') == valid.npos &&
          std::any_of(valid.begin(), valid.end(), [](unsigned char byte) { return byte >= 0x80; });
-}
-
-void refuse_other_formats(std::string_view opening, const std::string& name) {
-  constexpr std::array<std::array<std::string_view, 2>, 11> kFormats{{
-      {"PAR1\x15", "a Parquet file; save it as JSON Lines or CSV"},
-      {"ARROW1\0"sv, "an Arrow file; save it as JSON Lines or CSV"},
-      {"PK\3\4", "a zip archive or a spreadsheet; unpack it, or save the sheet as CSV"},
-      {"\x28\xb5\x2f\xfd", "compressed with zstd; unpack it, or use gzip"},
-      {"\xfd\x37zXZ", "compressed with xz; unpack it, or use gzip"},
-      {"BZh91AY", "compressed with bzip2; unpack it, or use gzip"},
-      {"\xd0\xcf\x11\xe0", "an Excel or Word file; save it as CSV or plain text"},
-      {"{\\rtf", "rich text (RTF); save it as plain text"},
-      {"SQLite format 3\0"sv, "an SQLite database; export its rows as JSON Lines or CSV"},
-      {"%PDF-", "a PDF; save its text to a file"},
-      {"version https://git-lfs.", "a Git LFS pointer, not the data; run git lfs pull"},
-  }};
-  for (const auto& [signature, advice] : kFormats) {
-    if (opening.starts_with(signature)) throw InputError("{}: is {}", name, advice);
-  }
 }
 
 }  // namespace

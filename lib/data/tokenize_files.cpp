@@ -33,8 +33,8 @@ class WindowCutter {
     }
   }
 
-  // Returns whether the file made any row.
-  bool end_file() {
+  // Returns whether the text made any row.
+  bool end_text() {
     if (window_.size() > 1) emit();
     window_.clear();
     return std::exchange(emitted_, false);
@@ -97,9 +97,9 @@ class FileTokenizer {
       if (occurs_[id] == 0 || !tokens_.tokenizer().is_special(id)) continue;
       notes.special_tokens[id] = tokens_.tokenizer().decode({&id, 1}, std::nullopt);
     }
-    if (const ChatLayout* layout = maker_.used_chat_layout()) {
-      notes.chat_fingerprint = layout->fingerprint();
-      if (!layout->chat_template().is_models_own()) notes.new_chat_template = layout->chat_template().text();
+    if (layout_ != nullptr) {
+      notes.chat_fingerprint = layout_->fingerprint();
+      if (!layout_->chat_template().is_models_own()) notes.new_chat_template = layout_->chat_template().text();
     }
     return notes;
   }
@@ -118,13 +118,13 @@ class FileTokenizer {
     }
     Findings findings = std::exchange(file->findings, {});
     return [this, file = std::move(file), records = std::move(records), findings = std::move(findings)]() mutable {
-      std::vector<OwnedRow> rows;
+      std::vector<MadeRows> made;
+      made.reserve(records.size());
       for (const Record& record : records) {
-        auto row = maker_.make(*file->records, record, file->text.place(record.line), findings);
-        if (row) rows.push_back(std::move(*row));
+        made.push_back(maker_.make(*file->records, record, file->text.place(record.line), findings));
       }
-      return [this, rows = std::move(rows), findings = std::move(findings)] {
-        for (const OwnedRow& row : rows) emit(row.view(), RowOrigin::example);
+      return [this, made = std::move(made), findings = std::move(findings)] {
+        for (const MadeRows& rows : made) emit_record(rows);
         conclude(findings);
       };
     };
@@ -141,7 +141,7 @@ class FileTokenizer {
       return [this, file, ids = std::move(ids), findings = std::move(findings), last] {
         windows_.add(ids);
         conclude(findings);
-        if (last && !windows_.end_file()) findings_.note(Finding::no_target, file->text.name());
+        if (last && !windows_.end_text()) findings_.note(Finding::no_target, file->text.name());
       };
     };
   }
@@ -153,6 +153,19 @@ class FileTokenizer {
       if (ahead.size() < wanted) return text.take(ahead.size());
       if (const auto cut = tokens_.tokenizer().last_safe_cut(ahead)) return text.take(*cut);
       text.check_row_size(ahead.size() + 1, text.line());
+    }
+  }
+
+  void emit_record(const MadeRows& made) {
+    if (layout_ == nullptr) layout_ = made.layout;
+    if (made.layout != nullptr && made.layout != layout_) throw MixedChatTemplates();
+    for (const OwnedRow& row : made.rows) {
+      if (made.shape == RowShape::long_document) {
+        windows_.add(row.ids);
+        windows_.end_text();
+      } else {
+        emit(row.view(), made.shape == RowShape::document ? RowOrigin::document : RowOrigin::example);
+      }
     }
   }
 
@@ -169,7 +182,6 @@ class FileTokenizer {
 
   std::span<const fs::path> files_;
   std::shared_ptr<OpenFile> file_;
-  // A folder of rows often holds a README too.
   bool any_file_of_rows_ = false;
   Findings text_files_;
   const ReadOptions& options_;
@@ -178,6 +190,7 @@ class FileTokenizer {
   RowMaker maker_;
   // The rest belongs to whichever job is concluding.
   WindowCutter windows_;
+  const ChatLayout* layout_ = nullptr;
   std::vector<char> occurs_;
   Findings findings_;
   int64_t token_count_ = 0;
@@ -191,6 +204,14 @@ RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& o
   const int threads = std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReadingThreads);
   work_in_order(threads, [&] { return tokenizer.next_job(); });
   return tokenizer.notes();
+}
+
+bool chat_template_unchanged(const RowNotes& notes, const ReadOptions& options, ModelTokens& tokens) {
+  const auto came_from = [&](std::string_view custom) {
+    return notes.chat_fingerprint == ChatLayout(tokens, std::string(custom)).fingerprint();
+  };
+  return notes.chat_fingerprint.empty() || (lacks_chat_template(options, tokens) && came_from(kAlpacaTemplate)) ||
+         came_from(options.chat_template);
 }
 
 }  // namespace finetune

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "core/error.hpp"
 #include "data/model_tokens.hpp"
 #include "data/read_options.hpp"
 #include "data/rows.hpp"
@@ -18,7 +19,17 @@ enum class RowOrigin {
 // Gets each row in file order.
 using RowSink = std::function<void(Row row, RowOrigin origin)>;
 
+// With no template in force, instruction rows take Alpaca's and other chats the default one, but a run trains and ships
+// only one. This is thrown on meeting both; read again with kAlpacaTemplate as ReadOptions::chat_template.
+struct MixedChatTemplates : InputError {
+  MixedChatTemplates()
+      : InputError("the data has both instruction rows and other chats; set data.chat_template to \"alpaca\"") {}
+};
+
 RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
                         const RowSink& sink);
+
+// Whether the rows that `notes` came with would get the same chat template now.
+bool chat_template_unchanged(const RowNotes& notes, const ReadOptions& options, ModelTokens& tokens);
 
 }  // namespace finetune

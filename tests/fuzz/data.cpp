@@ -56,6 +56,15 @@ std::vector<std::string> seeds() {
       {2, "{\n \"text\": \"a\\\"}\"\n}\n{\n \"text\": \"b\"\n}"},
       {3, "Title\nPrompt; Completion;\n\"a\n\"\"b\"; c\n;;\nprompt;completion\n"},
       {4, "input_ids\tlabels\r[1, 2]\t\r"},
+      {1, R"({"input_ids": [1, 2, 3, 0], "completion_mask": [0, 1, 1, 0], "seq_lengths": [2, 2], "id": 7})"},
+      {1, R"({"conversations": [{"from": "human", "value": "A"}, {"from": "function_call", "value": "{\"name\": \"f\",)"
+          R"( \"arguments\": '{}'}"}, {"from": "observation", "value": "B"}, {"from": "gpt", "loss": false, "value":)"
+          R"( [{"type": "thinking", "thinking": "C"}]}], "functions": [{"name": "f"}], "label": true})"},
+      {1, R"({"instruction": "A", "context": "B", "response": "C", "history": [["D", "E"]]})"},
+      {4, "prompt\tcompletion\n[{'role': 'user', 'content': 'it\\'s \\xa0\\U0001f642', 'name': None}\t\"a\nb\tc\"\n"},
+      {4,
+       "messages\n[{'role': 'assistant', 'tool_calls': array([{'name': 'f', 'args': {'a': (1., True)}}], "
+       "dtype=object)}]"},
       {5, "Hi\nYes?\nSo\nNo\n===\nOne\nTwo\n"},
       {0, "text,id\none,1\ntwo,2\n"},
   };

@@ -9,7 +9,7 @@ from data_reading import DataReader, chat, json_lines, model_with_tokenizer
 from runs import generate, only, score
 from tiny_llamas import END
 
-ALPACA = "### Instruction:\nAdd\n\n{}### Response:\n[3<|endoftext|>]"
+INSTRUCTED = "<|im_start|>user\nAdd{}<|im_end|>\n<|im_start|>assistant\n[3<|im_end|>]\n"
 TWO_TURNS = (
     "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n[Yes?<|im_end|>]\n"
     "<|im_start|>user\nYes?<|im_end|>\n<|im_start|>assistant\n[Naïve 🙂<|im_end|>]\n"
@@ -21,17 +21,15 @@ COMPLETION = {"prompt": "Why, then? ", "completion": 'It is "so".\n'}
 COMPLETED = 'Why, then? [It is "so".\n<|endoftext|>]'
 FORMS = {
     "text.json": ('[{"text": "a]"},\n {"text": "\\"}"}]', ["[a]<|endoftext|>]", '["}<|endoftext|>]']),
-    "text.csv": ("id,text\n1,one\n2,two\n", ["[one<|endoftext|>]", "[two<|endoftext|>]"]),
+    "text.csv": (",text\n1,one\n2,two\n", ["[one<|endoftext|>]", "[two<|endoftext|>]"]),
     "completion.jsonl": (json_lines(COMPLETION), [COMPLETED]),
     "completion.csv": ('prompt,completion\n"Why, then? ","It is ""so"".\n"\n', [COMPLETED]),
     "completion.tsv": ('completion\tprompt\n"So" it is\tWhy, then? \n', ['Why, then? ["So" it is<|endoftext|>]']),
     "alpaca.json": (
-        json.dumps(
-            [{"instruction": "Add", "input": given, "output": "3", "text": "no"} for given in ("1 2", "", None)]
-        ),
-        [ALPACA.format("### Input:\n1 2\n\n"), ALPACA.format(""), ALPACA.format("")],
+        json.dumps([{"instruction": "Add", "input": given, "output": "3"} for given in ("1 2", "", None)]),
+        [INSTRUCTED.format("\n\n1 2"), INSTRUCTED.format(""), INSTRUCTED.format("")],
     ),
-    "alpaca.csv": ("instruction,input,output\nAdd,,3\n", [ALPACA.format("")]),
+    "alpaca.csv": ("instruction,input,output\nAdd,,3\n", [INSTRUCTED.format("")]),
     "messages.jsonl": (json_lines(chat(*TURNS)), [TWO_TURNS]),
     "messages.csv": (f"messages\n{MESSAGES_CELL}\n", [TWO_TURNS]),
     "sharegpt.json": (json.dumps([{"conversations": SHARE_GPT}], indent=2), [TWO_TURNS]),
@@ -129,16 +127,6 @@ def test_a_call_of_a_tool_is_an_answer(read):
     assert "warning" not in reading.stderr
 
 
-@pytest.mark.parametrize("train_on", ["assistant", "all"])
-def test_what_a_template_leaves_out_is_counted(read, train_on):
-    template = "{% for m in messages if m.role != 'system' %}{{ m.content }}<|im_end|>{% endfor %}"
-    calling = chat("A", "")
-    calling["messages"][1]["tool_calls"] = [{"name": "look"}]
-    rows = chat("A", "B"), chat(("system", "S"), "A", "B"), calling
-    line = read.rows(*rows, chat_template=template, train_on=train_on).line_about("2 messages whose text")
-    assert [f"rows.jsonl:{number}" in line for number in (1, 2, 3)] == [False, True, True]
-
-
 def test_a_base_model_gets_the_default_template(read, models):
     read.model = models / "gpt2"
     assert read.rows(chat("Hi", "Yes?")).texts == ["User:\nHi\n\nAssistant:\n[Yes?<|endoftext|>]\n\n"]
@@ -156,18 +144,16 @@ def test_text_that_looks_like_a_special_token_is_counted(read):
     [
         (chat("A", " "), {}, "1 empty answer"),
         ({"input_ids": []}, {}, "1 row with no token to learn from"),
-        ({"input_ids": [1, 2, 0], "attention_mask": [1, 1, 0]}, {}, "1 row with padding"),
-        (chat("A", "B"), {"chat_template": "{% for m in messages %}{{ m.content }} {% endfor %}"}, "learn to stop"),
     ],
 )
 def test_rows_that_would_teach_the_wrong_thing_are_reported(read, row, settings, words):
     assert "rows.jsonl:2" in read.rows({"text": "fine"}, row, **settings).line_about(words)
 
 
-def test_a_readme_among_files_of_rows_is_reported(read):
-    read.write("set/README.md", "About this set")
+def test_plain_text_among_files_of_rows_is_reported(read):
+    read.write("set/notes.txt", "About this set")
     folder = read.write("set/rows.jsonl", json_lines(COMPLETION)).parent
-    assert "README.md" in read.path(folder).line_about("1 file read as plain text")
+    assert "notes.txt" in read.path(folder).line_about("1 file read as plain text")
 
 
 def test_show_marks_the_trained_tokens(read):

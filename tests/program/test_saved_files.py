@@ -1,9 +1,15 @@
 """Files as people really save them give the rows of the clean file, or a message that names the place and the cause."""
 
+import bz2
 import codecs
+import gzip
+import io
 import json
+import pickle
+import tarfile
 import zipfile
 
+import numpy as np
 import pytest
 
 from data_reading import DataReader, chat, json_lines
@@ -128,7 +134,7 @@ def test_utf_16_with_no_mark_needs_data_encoding(read):
         ("a.jsonl", '{"input_ids": [1, "2"]}', 1, "not a whole number"),
         ("a.jsonl", json_lines(chat("A", ("asistant", "B"))), 1, "asistant"),
         ("a.jsonl", json_lines(chat("A", [{"type": "image"}])), 1, "image"),
-        ("a.jsonl", json_lines({"instruction": "A", "output": "B", "history": [["C", "D"]]}), 1, "history"),
+        ("a.jsonl", json_lines({"instruction": "A", "output": "B", "history": [["C"]]}), 1, "history"),
         ("a.dialog", "A\nB\n===\nalone\n", 4, "no assistant turn"),
         ("a.jsonl.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\3\xab\x56", None, "cut short"),
         ("a.csv", b"PK\3\4 a sheet", None, "spreadsheet"),
@@ -142,6 +148,54 @@ def test_what_cannot_be_read_is_named_with_its_line_and_cause(read, name, conten
     error = read(name, content, status=2).error
     assert (f"{name}:{line}: " if line else f"{name}: ") in error
     assert cause in error
+
+
+def archived(layout):
+    with io.BytesIO() as packed:
+        with tarfile.open(fileobj=packed, mode="w:gz", format=layout) as archive:
+            archive.addfile(tarfile.TarInfo("rows.jsonl"))
+        return packed.getvalue()
+
+
+def saved_array():
+    with io.BytesIO() as saved:
+        np.save(saved, np.arange(9))
+        return saved.getvalue()
+
+
+@pytest.mark.parametrize(
+    "content, name",
+    [
+        (archived(tarfile.GNU_FORMAT), "tar archive"),
+        (archived(tarfile.PAX_FORMAT), "tar archive"),
+        (b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0", "Arrow"),
+        (b"ARROW1\0\0", "Arrow"),
+        (saved_array(), "NumPy"),
+        (pickle.dumps(PAIRS), "pickle"),
+        (bz2.compress(CSV.encode(), 1), "bzip2"),
+        (gzip.compress(gzip.compress(CSV.encode())), "gzipped twice"),
+        (b"\x89PNG\r\n\x1a\n", "image"),
+        (np.arange(9).tobytes(), "binary file"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_format_that_is_not_text_is_named(read, content, name):
+    error = read("data", content, status=2).error
+    assert name in error and "UTF-16" not in error
+
+
+@pytest.mark.parametrize("name, delimiter", [("a.tsv", "\t"), ("a.csv", "|")])
+def test_stray_quotes_never_join_the_rows_of_an_unquoted_table(read, name, delimiter):
+    def table(*rows):
+        return "".join(delimiter.join(row) + "\n" for row in [("prompt", "completion"), *rows])
+
+    for rows in (
+        [("A", '"Hello'), ("B", "b"), ("C", '5"'), ("D", "d")],
+        [('"Hello', "a"), (), ('5"', "c")],
+    ):
+        assert f"{name}:2: a cell opens with" in read(name, table(*rows), status=2).error
+    code = f"if a:\n{delimiter}b\nc"
+    assert read(name, table(("A", f'"{code}"'))).texts == [f"A[{code}<|endoftext|>]"]
 
 
 def test_a_link_back_to_a_folder_repeats_no_file(read):
