@@ -50,7 +50,7 @@ bool is_vacant(const Json& value) {
 }
 
 std::optional<bool> truth_of(const Json& value) {
-  if (value.is_structured()) return std::nullopt;
+  if (value.is_null() || value.is_structured()) return std::nullopt;
   const std::string word = lower_case(without_blanks(value.is_string() ? value.get<std::string>() : dump_json(value)));
   if (word == "true" || word == "1" || word == "1.0") return true;
   if (word == "false" || word == "0" || word == "0.0") return false;

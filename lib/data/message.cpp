@@ -191,7 +191,7 @@ ReadMessage read_message(const Json& given, bool flat_calls, const std::string& 
 
 bool spells_messages(std::string_view text) {
   text = without_blanks(text);
-  if (!text.starts_with('[') || !text.ends_with(']') || !without_blanks(text.substr(1)).starts_with('{')) return false;
+  if (!text.starts_with('[') || !without_blanks(text.substr(1)).starts_with('{')) return false;
   const auto has_key = [&](std::string_view key) {
     return text.find(fmt::format("\"{}\"", key)) != text.npos || text.find(fmt::format("'{}'", key)) != text.npos;
   };

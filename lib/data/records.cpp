@@ -118,9 +118,9 @@ class TableRecords final : public RecordReader {
     }
     // Other fields are parsed by what they are for, but these two may be either text or messages.
     for (const std::string name : {"prompt", "completion"}) {
-      if (!row.contains(name) || !spells_messages(row[name].get_ref<const std::string&>())) continue;
-      const std::string where = fmt::format("{}: \"{}\"", text_.place(record.line), name);
-      Json list = parse_literal(row[name].get_ref<const std::string&>(), where);
+      const std::string_view cell = row.contains(name) ? without_blanks(row[name].get_ref<const std::string&>()) : "";
+      if (!cell.ends_with(']') || !spells_messages(cell)) continue;
+      Json list = parse_literal(cell, fmt::format("{}: \"{}\"", text_.place(record.line), name));
       if (is_chat_cell(list, /*answers_text=*/name == "completion" && !row.value("prompt", Json()).is_array())) {
         row[name] = std::move(list);
       }
@@ -207,7 +207,10 @@ std::unique_ptr<RecordReader> open_records(TextStream& text, const ReadOptions& 
 
   const std::string_view sample = text.peek(0);
   if (named_table && !without_blanks(sample).empty()) {
-    return std::make_unique<TableRecords>(text, require_header(sample, text.name(), options.text_field), findings);
+    TableHeader header = require_header(sample, text.name(), options.text_field);
+    // With one column, only the name tells.
+    header.syntax.often_unquoted |= extension == ".tsv" && header.columns.size() == 1;
+    return std::make_unique<TableRecords>(text, std::move(header), findings);
   }
   if (auto header = guess_header(sample, options.text_field)) {
     findings.note(Finding::table_by_content, text.name());

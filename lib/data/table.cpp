@@ -98,6 +98,7 @@ TableHeader as_header(std::string_view line, const std::string& text_field) {
     if (merit(header) > merit(best)) best = std::move(header);
   }
   if (best.columns.size() == 1) best.syntax.delimiter = '\n';
+  best.syntax.often_unquoted = best.syntax.delimiter == '\t' || best.syntax.delimiter == '|';
   return best;
 }
 
@@ -156,12 +157,10 @@ TableReader::TableReader(TextStream& text, TableHeader header, Findings& finding
   }
 }
 
-// Many programs quote nothing between tabs or bars, where two stray quotes would join the rows between them.
+// Two stray quotes in such a file would join the rows between them.
 bool TableReader::could_be_unquoted_row(std::string_view line) const {
-  const char delimiter = header_.syntax.delimiter;
-  if (delimiter != '\t' && delimiter != '|') return false;
-  const int64_t cells = std::count(line.begin(), line.end(), delimiter) + 1;
-  return cells >= std::ssize(columns()) && cells <= header_cells_;
+  return header_.syntax.often_unquoted &&
+         std::count(line.begin(), line.end(), header_.syntax.delimiter) + 1 == header_cells_;
 }
 
 std::optional<Record> TableReader::next() {

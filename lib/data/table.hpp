@@ -6,8 +6,9 @@
 namespace finetune {
 
 struct TableSyntax {
-  char delimiter = ',';  // "\n" when there is one column, whose commas are then text
-  bool spaced = false;   // the header has a space after each delimiter, so the rows will too
+  char delimiter = ',';         // "\n" when there is one column, whose commas are then text
+  bool spaced = false;          // the header has a space after each delimiter, so the rows will too
+  bool often_unquoted = false;  // many programs write this kind of table with no quoting
 };
 
 struct TableHeader {

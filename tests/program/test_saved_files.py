@@ -20,6 +20,7 @@ PAIRS = [{"prompt": "Café?", "completion": 'Zoë, the "old" one;\nyes'}, {"prom
 PAIR_TEXTS = [f"{pair['prompt']}[{pair['completion']}<|endoftext|>]" for pair in PAIRS]
 QUOTED = '"Zoë, the ""old"" one;\nyes"'
 CSV = f"prompt,completion\nCafé?,{QUOTED}\nAnd?,No.\n"
+QUESTION = json.dumps(chat("Café?")["messages"])
 CLEAN = {
     "a.txt": "Café?\n\nNo.\n",
     "a.jsonl": json_lines(*PAIRS),
@@ -48,6 +49,7 @@ SAME_PAIRS = {
     "semicolons.csv": f"prompt;completion\nCafé?;{QUOTED}\n;\nAnd?;No.\n",
     "spaced.csv": f"prompt, completion\nCafé?, {QUOTED}\nAnd?, No.\n",
     "index.csv": f",prompt,completion,,\n0,Café?,{QUOTED},,\n1,And?,No.,,\n",
+    "last tab.tsv": f"prompt\tcompletion\t\nCafé?\t{QUOTED}\t\nAnd?\tNo.\t\n",
     "python on windows.csv": f"prompt,completion\r\r\nCafé?,{QUOTED}\r\r\nAnd?,No.\r\r\n",
     "excel on a mac.csv": f"prompt,completion\rCafé?,{QUOTED}\rAnd?,No.",
 }
@@ -118,6 +120,8 @@ def test_utf_16_with_no_mark_needs_data_encoding(read):
         ("a.csv", CSV + "one\n", 5, "has 1 cell,"),
         ("a.csv", CSV + 'one,"two\nthree\n', 5, "never closed"),
         ("a.csv", CSV + 'one,"two \\"three\\""\n', 5, "closing quote"),
+        ("a.tsv", 'text\n"Hello\nb\n5"\nd\n', 2, "could each be a row"),
+        ("a.tsv", f"prompt\tcompletion\n{QUESTION}\t{QUESTION[:-3]}\n", 2, "not valid JSON"),
         ("a.csv", "question,answer\none,two\n", 1, "data.text_field"),
         ("a.csv", "text,Text\none,two\n", 1, "two columns"),
         ("a.csv", "```csv\ntext\none\n```\n", None, "Markdown fence"),
