@@ -48,7 +48,8 @@ std::optional<std::int64_t> from_rate_limit(std::string header) {
 }  // namespace
 
 std::optional<std::int64_t> requested_wait(const HttpResponse& response) {
-  return std::max(from_retry_after(response), from_rate_limit(response.header("ratelimit")));
+  const auto longest = std::max(from_retry_after(response), from_rate_limit(response.header("ratelimit")));
+  return std::min(longest, std::optional(kMostRequestedSeconds));
 }
 
 }  // namespace finetune

@@ -12,6 +12,7 @@ endfunction()
 
 finetune_fuzzer(safetensors finetune_io)
 finetune_fuzzer(pytorch finetune_io)
+finetune_fuzzer(hub finetune_io)
 finetune_fuzzer(tokenizer finetune_text)
 finetune_fuzzer(template finetune_text)
 finetune_fuzzer(data finetune_data ZLIB::ZLIB)

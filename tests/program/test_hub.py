@@ -1,108 +1,28 @@
 """Models by hub name, against a stand-in for the hub on the loopback interface."""
 
-import contextlib
+import email.utils
 import hashlib
 import json
-import socket
+import shutil
 import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from harness import FIXTURES, finish
+from harness import DEADLINE_SECONDS, FIXTURES, finish, wait_until
+from hub_server import COMMIT, MODEL, SIGNATURE, TOKENIZER, dead_endpoint, serve, serving_hub
 
-MODEL = "owner/tiny"
-COMMIT = "c0" * 20
+OTHER_COMMIT = "d1" * 20
 TOKEN = "hf_notARealToken"
-TOKENIZER = (FIXTURES / "formats/byte-level/tokenizer.json").read_bytes()
 BLOB = hashlib.sha256(TOKENIZER).hexdigest()
 TEXT = "the keeper"
-
-
-class Handler(BaseHTTPRequestHandler):
-    def log_message(self, *args):
-        pass
-
-    def reply(self, status, headers, body=b"", sent=None):
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | headers).items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body[:sent])
-
-    def do_GET(self):
-        self.server.requests.append((self.command, self.path, self.headers))
-        self.server.answer(self)
-
-    do_HEAD = do_GET
-
-
-@contextlib.contextmanager
-def serve(answer):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.answer, server.requests, server.url = answer, [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
-
-
-class Hub:
-    """Like the real one, it redirects small files within itself and large ones to storage on another server."""
-
-    def __init__(self):
-        self.commit = COMMIT
-        self.files = {"config.json": b'{"model_type": "gpt2"}', "tokenizer.json": TOKENIZER}
-        self.large = {"tokenizer.json"}
-        self.overrides = {}  # headers
-        self.failures = []  # a status and headers for each of the next requests
-        self.cuts = []  # how many bytes each of the next downloads from storage gets
-        self.corrupt = False
-        self.honours_ranges = True
-        self.names_errors = True
-        self.delay = 0
-
-    def answer(self, request):
-        if self.failures:
-            return request.reply(*self.failures.pop(0))
-        if request.path.startswith("/small/"):
-            return request.reply(200, {}, self.served(request.path.removeprefix("/small/")))
-        model, rest = request.path[1:].split("/resolve/")
-        revision, file = rest.split("/", 1)
-        if model != MODEL:
-            return request.reply(*((401, {"X-Error-Code": "RepoNotFound"}) if self.names_errors else (404, {})))
-        headers = {"X-Repo-Commit": self.commit if revision == "main" else revision}
-        if file not in self.files:
-            return request.reply(404, headers | {"X-Error-Code": "EntryNotFound"} if self.names_errors else {})
-        body = self.files[file]
-        if file in self.large:
-            etag = hashlib.sha256(body).hexdigest()
-            headers |= {"Location": f"{self.storage.url}/{file}", "X-Linked-Size": len(body)}
-        else:
-            etag = hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
-            headers |= {"Location": f"/small/{file}"}
-        return request.reply(302, headers | {"X-Linked-Etag": f'"{etag}"'} | self.overrides, b"Found")
-
-    def served(self, file):
-        return self.files[file].replace(b"{", b"[") if self.corrupt else self.files[file]
-
-    def answer_from_storage(self, request):
-        time.sleep(self.delay)
-        body, sent = self.served(request.path[1:]), self.cuts.pop(0) if self.cuts else None
-        if "Range" not in request.headers or not self.honours_ranges:
-            return request.reply(200, {"ETag": '"not-a-checksum"'}, body, sent)
-        first = int(request.headers["Range"].removeprefix("bytes=").removesuffix("-"))
-        return request.reply(206, {"Content-Range": f"bytes {first}-{len(body) - 1}/{len(body)}"}, body[first:], sent)
-
-    def ranges(self):
-        return [headers["Range"] for _, _, headers in self.storage.requests]
+TEMPLATE = b"{% for m in messages %}Lantern {{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+TEMPLATE += b"{% if add_generation_prompt %}Lantern assistant:{% endif %}"
 
 
 @pytest.fixture
 def hub():
-    hub = Hub()
-    with serve(hub.answer) as hub.server, serve(hub.answer_from_storage) as hub.storage:
+    with serving_hub() as hub:
         yield hub
 
 
@@ -115,10 +35,7 @@ def cache(tmp_path):
 def client(finetune, hub, tmp_path):
     """The program with the stand-in as its hub, an empty home, and none of the user's own settings."""
     (tmp_path / "text.txt").write_text(TEXT)
-    unset = ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "XDG_CACHE_HOME"]
-    unset += ["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH", "HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"]
-    settings = {"HF_ENDPOINT": hub.server.url + "/", "HF_HOME": tmp_path / "home", "HOME": tmp_path, "no_proxy": "*"}
-    return finetune.with_env(**dict.fromkeys(unset), **settings)
+    return finetune.with_env(**hub.settings(tmp_path))
 
 
 @pytest.fixture
@@ -130,20 +47,50 @@ def tokenize(client, tmp_path):
     def run(model=MODEL, status=0, **env):
         result = client.run(*arguments, model, status=status, env=env, cwd=tmp_path)
         assert status != 0 or json.loads(result.stdout) == expected
-        assert TOKEN not in result.stdout + result.stderr
+        assert TOKEN not in result.stdout + result.stderr and SIGNATURE not in result.stdout + result.stderr
         return result.stderr
 
     return run
 
 
-@contextlib.contextmanager
-def dead_endpoint(listening):
-    """A port of our own that refuses connections, or accepts them and never answers."""
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        if listening:
-            port.listen()
-        yield f"http://127.0.0.1:{port.getsockname()[1]}"
+@pytest.fixture
+def show_chat(client, hub, models, train, tmp_path):
+    """Gives the hub a model with a chat template, and shows a chat as it would be trained."""
+    hub.files = {path.name: path.read_bytes() for path in (models / "gpt2").iterdir()}
+    hub.files["chat_template.jinja"] = TEMPLATE
+    chat = {"messages": [{"role": "user", "content": "hi"}, {"role": "assistant", "content": "ho"}]}
+    (tmp_path / "chats.jsonl").write_text(json.dumps(chat) + "\n")
+    data = {"train": tmp_path / "chats.jsonl", "eval": None, "eval_fraction": 0, "sequence_length": None}
+    config = train.configure(model=MODEL, data=data)
+
+    def run(status=0, **env):
+        result = client.run("data", "--config", config, status=status, env=env)
+        return result.stdout + result.stderr
+
+    return run
+
+
+@pytest.fixture
+def stalled_download(client, hub, cache, tmp_path):
+    """A process that has 1000 bytes of the tokenizer, and an event that lets it have the rest."""
+    go_on = threading.Event()
+    hub.cuts = [1000]
+    hub.after_cut = lambda rest, request: go_on.wait(DEADLINE_SECONDS) and request.wfile.write(rest)
+    process = client.start("tokenize", "--model", MODEL, "--file", tmp_path / "text.txt")
+    wait_until(lambda: hub.storage.requests and any(path.stat().st_size == 1000 for path in cache.glob("blobs/*")))
+    with process:
+        yield process, go_on
+        go_on.set()
+        process.kill()
+
+
+def fill_like_python(cache, files):
+    """Files alone, with no record of what else the commit has, as hf_hub_download leaves them."""
+    (cache / "refs").mkdir(parents=True)
+    (cache / "refs/main").write_text(COMMIT)
+    (cache / "snapshots" / COMMIT).mkdir(parents=True)
+    for name, contents in files.items():
+        (cache / "snapshots" / COMMIT / name).write_bytes(contents)
 
 
 def test_downloads_fill_the_standard_cache_once(tokenize, hub, cache):
@@ -162,11 +109,92 @@ def test_downloads_fill_the_standard_cache_once(tokenize, hub, cache):
 
 def test_a_new_commit_reuses_the_files_that_did_not_change(tokenize, hub, cache):
     tokenize()
-    hub.commit = "d1" * 20
+    hub.commit = OTHER_COMMIT
     tokenize()
     assert (cache / "refs/main").read_text() == hub.commit
     assert (cache / "snapshots" / hub.commit / "tokenizer.json").read_bytes() == TOKENIZER
     assert len(hub.storage.requests) == 1
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "release/old", "refs/pr/3", "a#b%c", OTHER_COMMIT])
+def test_a_revision_is_followed_and_then_works_offline(tokenize, hub, cache, revision):
+    hub.older[OTHER_COMMIT], hub.files, hub.refs[revision] = hub.files, {}, OTHER_COMMIT
+    tokenize(f"{MODEL}@{revision}")
+    refs = {
+        str(path.relative_to(cache / "refs")): path.read_text() for path in cache.glob("refs/**/*") if path.is_file()
+    }
+    assert refs == ({} if revision == OTHER_COMMIT else {revision: OTHER_COMMIT})
+    tokenize(f"{MODEL}@{revision}", HF_HUB_OFFLINE=1)
+
+
+def test_a_cached_commit_needs_no_network(tokenize, hub):
+    tokenize()
+    hub.server.requests.clear()
+    tokenize(f"{MODEL}@{COMMIT}")
+    assert not hub.server.requests
+
+
+@pytest.mark.parametrize("names_errors", [True, False], ids=["hub", "mirror"])
+@pytest.mark.parametrize("revision", ["v9", OTHER_COMMIT])
+def test_a_revision_that_does_not_exist_is_named(tokenize, hub, revision, names_errors):
+    hub.names_errors = names_errors
+    message = tokenize(f"{MODEL}@{revision}", status=2)
+    assert revision in message and (" no revision" if names_errors else "no such model or revision") in message
+
+
+@pytest.mark.parametrize("revision", ["", "../../x", "/x", "a b"])
+def test_what_cannot_be_a_revision_is_refused_without_asking(tokenize, hub, revision):
+    assert "OWNER/NAME@REVISION" in tokenize(f"{MODEL}@{revision}", status=2)
+    assert not hub.server.requests
+
+
+def test_a_folder_with_an_at_sign_is_a_folder(tokenize, hub, tmp_path):
+    shutil.copytree(FIXTURES / "formats/byte-level", tmp_path / f"{MODEL}@v1")
+    tokenize(f"{MODEL}@v1")
+    assert not hub.server.requests
+
+
+@pytest.mark.parametrize("status", [503, 429, 401])
+def test_one_failure_does_not_hide_a_template_that_was_never_fetched(show_chat, hub, cache, status):
+    fill_like_python(cache, {name: body for name, body in hub.files.items() if name != "chat_template.jinja"})
+    hub.failures = [(status, {})]
+    assert "Lantern" in show_chat()
+
+
+def test_a_file_that_nothing_is_known_of_needs_the_hub_or_offline_mode(tokenize, hub, cache):
+    fill_like_python(cache, hub.files)
+    with dead_endpoint(listening=False) as endpoint:
+        message = tokenize(status=2, HF_ENDPOINT=endpoint)
+    assert "whether the model has tokenizer_config.json" in message and "HF_HUB_OFFLINE=1" in message
+    tokenize(HF_HUB_OFFLINE=1)
+
+
+@pytest.mark.parametrize("names_errors", [True, False], ids=["hub", "mirror"])
+def test_a_template_that_tokenize_did_not_need_is_missed_offline(show_chat, client, hub, tmp_path, names_errors):
+    hub.names_errors = names_errors
+    client.run("tokenize", "--model", MODEL, "--file", tmp_path / "text.txt")
+    assert "cached copy has no chat_template.jinja" in show_chat(status=2, HF_HUB_OFFLINE=1)
+    assert "Lantern" in show_chat()
+    assert "Lantern" in show_chat(HF_HUB_OFFLINE=1)
+    with dead_endpoint(listening=False) as endpoint:
+        assert "Lantern" in show_chat(HF_ENDPOINT=endpoint)
+
+
+def test_the_list_that_hf_download_leaves_is_the_hubs_word(show_chat, hub, cache):
+    fill_like_python(cache, {name: body for name, body in hub.files.items() if name != "chat_template.jinja"})
+    (cache / "trees").mkdir()
+    listing = {name: {"size": len(body), "blob_id": COMMIT} for name, body in hub.files.items()}
+    (cache / "trees" / f"{COMMIT}.json").write_text(json.dumps({"format_version": 1, "files": listing}))
+    assert "cached copy has no chat_template.jinja" in show_chat(status=2, HF_HUB_OFFLINE=1)
+    (cache / "snapshots" / COMMIT / "chat_template.jinja").write_bytes(TEMPLATE)
+    with dead_endpoint(listening=False) as endpoint:
+        assert "Lantern" in show_chat(HF_ENDPOINT=endpoint)
+
+
+def test_a_mirror_without_the_commit_says_nothing_about_its_files(tokenize, hub, cache):
+    fill_like_python(cache, hub.files)
+    hub.commit, hub.names_errors = OTHER_COMMIT, False
+    assert "whether the model has tokenizer_config.json" in tokenize(f"{MODEL}@{COMMIT}", status=2)
 
 
 def test_weights_in_shards_come_from_the_hub(client, hub, models):
@@ -200,6 +228,69 @@ def test_the_token_goes_to_the_hub_and_nowhere_else(tokenize, hub, tmp_path, sto
     tokenize(HF_TOKEN=None if stored else TOKEN)
     assert {headers["Authorization"] for _, _, headers in hub.server.requests} == {f"Bearer {TOKEN}"}
     assert {headers["Authorization"] for _, _, headers in hub.storage.requests} == {None}
+
+
+@pytest.mark.parametrize("variable", [None, "HF_TOKEN"])
+def test_no_token_is_sent_when_that_is_forbidden(tokenize, hub, tmp_path, variable):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/token").write_text(TOKEN)
+    env = {"HF_HUB_DISABLE_IMPLICIT_TOKEN": 1} | ({variable: TOKEN} if variable else {})
+    tokenize(**env)
+    assert "unset HF_HUB_DISABLE_IMPLICIT_TOKEN" in tokenize("owner/private", status=2, **env)
+    assert {headers["Authorization"] for _, _, headers in hub.server.requests} == {None}
+
+
+@pytest.mark.parametrize("source", ["home/token", "HF_TOKEN_PATH", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"])
+def test_an_expired_token_is_named_by_where_it_is_kept(tokenize, hub, tmp_path, source):
+    file = tmp_path / ("home/token" if source == "home/token" else "kept")
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(TOKEN)
+    env = {"home/token": {}, "HF_TOKEN_PATH": {source: file}}.get(source, {source: TOKEN})
+    named = f"rejects {source}" if source.endswith("_TOKEN") else f"rejects the token in {file}"
+    expired = (401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+    hub.failures = [expired]
+    message = tokenize(status=2, **env)
+    assert named in message and "no such model" not in message
+    tokenize()
+    hub.failures = [expired]
+    assert named in tokenize(**env)
+
+
+@pytest.mark.parametrize("password", ["hush#mum", "hush mum", "hush%zzmum", "hush[mum"])
+@pytest.mark.parametrize(
+    "variable, scheme",
+    [("http_proxy", "http"), ("https_proxy", "https"), ("HTTPS_PROXY", "https"), ("ALL_PROXY", "http")],
+)
+def test_a_proxys_password_is_never_printed(tokenize, hub, variable, scheme, password):
+    with serve(lambda request: request.reply(407, {})) as proxy:
+        env = {variable: proxy.url.replace("//", f"//keeper:{password}@"), "no_proxy": None}
+        message = tokenize(status=2, HF_ENDPOINT=hub.server.url.replace("http", scheme), **env)
+    assert f"proxy in {variable}" in message and "hush" not in message and "mum" not in message
+
+
+@pytest.mark.parametrize(
+    "credentials", ["keeper:hush", "keeper:hush@mum", "127.0.0.1:{port}#hush", "127.0.0.1:{port}/hush"]
+)
+def test_a_password_in_the_endpoint_is_never_printed(tokenize, credentials):
+    """In the last two, the start of the password passes for a port."""
+    with dead_endpoint(listening=False) as endpoint:
+        port = endpoint.rpartition(":")[2]
+        message = tokenize(status=2, HF_ENDPOINT=endpoint.replace("//", f"//{credentials.format(port=port)}@"))
+    assert "HF_ENDPOINT" in message and "hush" not in message and "mum" not in message
+    assert "{port}" not in credentials or f":{port}" not in message
+
+
+def test_an_address_given_as_the_model_is_never_printed(tokenize, hub):
+    assert "web address" in tokenize(hub.server.url.replace("//", f"//keeper:{TOKEN}@") + f"/{MODEL}", status=2)
+
+
+def test_no_secret_reaches_the_cache_or_the_message_of_a_failed_download(tokenize, hub, tmp_path):
+    hub.storage.answer = lambda request: request.reply(403, {})
+    assert "HTTP 403" in tokenize(status=2, HF_TOKEN=TOKEN)
+    hub.storage.answer = hub.answer_from_storage
+    tokenize(HF_TOKEN=TOKEN)
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "home").rglob("*") if path.is_file())
+    assert TOKEN.encode() not in stored and SIGNATURE.encode() not in stored
 
 
 def test_a_malformed_token_is_named_but_not_shown(tokenize, hub):
@@ -254,11 +345,67 @@ def test_a_busy_hub_is_asked_again(tokenize, hub):
     assert not hub.failures
 
 
-def test_processes_that_fetch_at_once_download_once(client, hub, tmp_path):
-    hub.delay = 0.5
-    processes = [client.start("tokenize", "--model", MODEL, "--file", tmp_path / "text.txt") for _ in range(4)]
-    assert len({finish(process).stdout for process in processes}) == 1
+@pytest.mark.parametrize(
+    "where, status, header, value",
+    [
+        ("server", 429, "RateLimit", '"pages";r=9;t=900, "resolvers";r=0;t=2'),
+        ("server", 503, "Retry-After", "{date}"),
+        ("storage", 429, "Retry-After", "2"),
+    ],
+)
+def test_a_busy_hub_is_left_alone_for_as_long_as_it_asks(tokenize, hub, where, status, header, value):
+    server = getattr(hub, where)
+    answer, arrivals = server.answer, []
+
+    def busy_at_first(request):
+        arrivals.append(time.time())
+        if len(arrivals) > 1:
+            return answer(request)
+        return request.reply(status, {header: value.format(date=email.utils.formatdate(time.time() + 4, usegmt=True))})
+
+    server.answer = busy_at_first
+    assert "waiting" in tokenize()
+    assert arrivals[1] - arrivals[0] >= 2
+
+
+def test_a_quota_that_is_not_used_up_asks_for_no_wait(tokenize, hub):
+    hub.failures = [(503, {"RateLimit": '"resolvers";r=2999;t=900'})]
+    assert "waiting" not in tokenize()
+
+
+@pytest.mark.parametrize("seconds, shown", [(7200, "2h00m"), (10**30, "8760h")])
+def test_a_wait_beyond_the_bound_is_named_and_not_begun(tokenize, hub, seconds, shown):
+    hub.failures = [(429, {"Retry-After": seconds})]
+    assert f"tried again in {shown}" in tokenize(status=2)
+    assert len(hub.server.requests) == 1
+
+
+def test_processes_that_fetch_at_once_download_once(client, hub, stalled_download, tmp_path):
+    first, go_on = stalled_download
+    second = client.start("tokenize", "--model", MODEL, "--file", tmp_path / "text.txt")
+    assert b"waiting for another process" in second.stderr.readline()
+    go_on.set()
+    assert finish(first).stdout == finish(second).stdout
     assert len(hub.storage.requests) == 1
+
+
+def test_processes_that_share_no_lock_both_get_the_file(tokenize, cache, stalled_download):
+    first, go_on = stalled_download
+    shutil.rmtree(cache.parent / ".locks")
+    tokenize()
+    go_on.set()
+    assert json.loads(finish(first).stdout)
+    assert (cache / "snapshots" / COMMIT / "tokenizer.json").read_bytes() == TOKENIZER
+    assert not list(cache.rglob("*.incomplete"))
+
+
+def test_the_download_of_a_killed_process_is_resumed(tokenize, hub, cache, stalled_download):
+    first, _ = stalled_download
+    first.kill()
+    first.wait()
+    tokenize()
+    assert hub.ranges() == [None, "bytes=1000-"]
+    assert not list(cache.rglob("*.incomplete"))
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refusing", "silent"])

@@ -1,0 +1,32 @@
+// A model's name, and the headers of the hub that are parsed: ETag, Retry-After, RateLimit and Date.
+#include "core/error.hpp"
+#include "harness.hpp"
+#include "io/etag.hpp"
+#include "io/hub_name.hpp"
+#include "io/model_file.hpp"
+#include "io/retry_after.hpp"
+
+namespace finetune::fuzz {
+
+std::vector<std::string> seeds() {
+  return {join_parts({"owner/name@refs/pr/1", R"(W/"abc")", "1.5", R"("api";r=0;t=55, "pages";r=3;t=9)"}),
+          join_parts({"name", "abc", "Wed, 21 Oct 2026 07:28:00 GMT", "", "Wed, 21 Oct 2026 07:27:00 GMT"})};
+}
+
+void read(std::string_view input) {
+  std::vector<std::string_view> parts = split_parts(input);
+  parts.resize(5);
+  if (const auto name = HubName::parse(std::string(parts[0]))) {
+    expect(stays_inside(name->repository) && stays_inside(name->revision), "a hub name is safe in a path");
+  }
+  const std::string etag = parse_etag(std::string(parts[1]));
+  expect(etag.empty() || stays_inside(etag), "an ETag is safe in a path");
+  const HttpResponse busy{.status = 429,
+                          .headers = {{"retry-after", std::string(parts[2])},
+                                      {"ratelimit", std::string(parts[3])},
+                                      {"date", std::string(parts[4])}}};
+  const std::int64_t seconds = requested_wait(busy).value_or(0);
+  expect(seconds >= 0 && seconds <= kMostRequestedSeconds, "a wait can be added to the clock");
+}
+
+}  // namespace finetune::fuzz
