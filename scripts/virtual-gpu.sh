@@ -3,7 +3,7 @@
 #
 # usage: scripts/virtual-gpu.sh [OPTION]... -- COMMAND...
 #
-#   --gpus CARDS          T4 (the default), 2xP100, T4,A100 or none; from K80, P100, V100, T4, A100, L4, H100
+#   --gpus CARDS          T4 (the default), 2xP100, T4,A100 or none; from K80, P100, V100, T4, A100, Orin, L4, H100
 #   --fast                skip the slow checks: shared-memory races and the order of streams
 #   --no-execute          validate launches, products and collectives without computing them
 #   --report FILE         append a line of JSON for each process that used CUDA
@@ -29,7 +29,7 @@ require() { [[ $2 =~ ^($3)$ ]] || die "$1 takes $4, not '$2'"; }
 export VIRTUAL_GPU_CARDS=T4 VIRTUAL_GPU_FAST=0 VIRTUAL_GPU_NO_EXECUTE=0 VIRTUAL_GPU_HANG_P2P=0
 export VIRTUAL_GPU_REPORT='' VIRTUAL_GPU_COUNTERS='' VIRTUAL_GPU_DRIVER='' VIRTUAL_GPU_PEER_WAIT=''
 export VIRTUAL_GPU_FAIL_ALLOCATION='' VIRTUAL_GPU_HANG_COLLECTIVE=''
-card='([0-9]+x)?(K80|P100|V100|T4|A100|L4|H100)'
+card='([0-9]+x)?(K80|P100|V100|T4|A100|Orin|L4|H100)'
 while (($#)); do
   option=$1 value=${2:-}
   shift
@@ -39,7 +39,7 @@ while (($#)); do
     --no-execute) VIRTUAL_GPU_NO_EXECUTE=1 ;;
     --hang-p2p) VIRTUAL_GPU_HANG_P2P=1 ;;
     --gpus)
-      require "$option" "$value" "none|$card(,$card)*" "cards such as 2xT4, from K80, P100, V100, T4, A100, L4 and H100"
+      require "$option" "$value" "none|$card(,$card)*" "cards such as 2xT4, of those that --help lists"
       VIRTUAL_GPU_CARDS=${value#none}
       shift
       ;;

@@ -56,10 +56,11 @@ std::vector<ChosenDevice> check_cards(Findings& findings) {
     const std::string subject = fmt::format("GPU {}", index);
     try {
       cuda_module().check_supported(card);
-      const int64_t capacity = capacity_of(*cuda_module().open(index));
-      findings.fine(
-          subject, fmt::format("{}, compute capability {}.{}, {} of {} usable", card.name, card.compute_capability / 10,
-                               card.compute_capability % 10, format_bytes(capacity), format_bytes(card.total_bytes)));
+      const std::unique_ptr<Backend> device = cuda_module().open(index);
+      findings.fine(subject, fmt::format("{}, compute capability {}.{}, {} of {} usable{}", card.name,
+                                         card.compute_capability / 10, card.compute_capability % 10,
+                                         format_bytes(capacity_of(*device)), format_bytes(card.total_bytes),
+                                         is_integrated(*device) ? ", which is the host's RAM" : ""));
       usable.push_back({card, index});
     } catch (const Error& error) {
       findings.problem(subject, error.what());

@@ -1,8 +1,10 @@
 #include "cuda/backend.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/error.hpp"
+#include "core/host.hpp"
 #include "cuda/kernel_list.hpp"
 #include "cuda/status.hpp"
 
@@ -29,10 +31,19 @@ int newest_architecture_for(const DeviceInfo& device) {
   return newest;
 }
 
+bool current_card_is_integrated() {
+  int index = 0;
+  int integrated = 0;
+  check(cudaGetDevice(&index), "asking about a GPU");
+  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, index), "asking about a GPU");
+  return integrated != 0;
+}
+
 }  // namespace
 
 CudaBackend::CudaBackend(DeviceInfo info)
     : info_(std::move(info)),
+      integrated_(current_card_is_integrated()),
       architecture_(newest_architecture_for(info_)),
       streams_{make_stream(), make_stream(), make_stream(), make_stream()},
       kernel_workspace_(make_allocation(kCudaKernelWorkspace, Place::device)),
@@ -62,6 +73,8 @@ int64_t CudaBackend::available_bytes() {
   size_t available = 0;
   size_t total = 0;
   check(cudaMemGetInfo(&available, &total), "measuring free memory");
+  // An integrated GPU's figure leaves out the file cache, which the kernel gives up on demand, and ignores cgroups.
+  if (integrated_) return std::min(host_memory().available_bytes, static_cast<int64_t>(total));
   return static_cast<int64_t>(available);
 }
 

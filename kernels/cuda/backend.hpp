@@ -21,6 +21,7 @@ class CudaBackend final : public Backend {
   const DeviceInfo& info() const override { return info_; }
 
   int64_t available_bytes() override;
+  bool is_integrated() const { return integrated_; }
   Allocation allocate(int64_t bytes, Place place) override { return make_allocation(bytes, place); }
   void upload(Tensor out, const void* in) override;
   void download(void* out, Tensor in) override;
@@ -79,6 +80,7 @@ class CudaBackend final : public Backend {
   void warm_up_products();
 
   DeviceInfo info_;
+  bool integrated_;
   int architecture_;  // of the code that the card runs, which may be older than the card
   std::array<OwnedStream, 4> streams_;
   Stream selected_ = Stream::compute;

@@ -133,6 +133,8 @@ class Module final : public CudaModule {
     return std::make_unique<CudaBackend>(device);
   }
 
+  bool is_integrated(Backend& device) override { return dynamic_cast<CudaBackend&>(device).is_integrated(); }
+
   CommunicatorId new_communicator_id() override { return new_nccl_id(); }
 
   std::unique_ptr<Communicator> connect(Backend& device, const CommunicatorId& id, int rank, int size) override {

@@ -32,6 +32,8 @@ class CudaModule {
   virtual void check_supported(const DeviceInfo& device) = 0;
   // Makes the context and loads the kernels, so that available_bytes() is what a run can really take.
   virtual std::unique_ptr<Backend> open(int index) = 0;
+  // Whether a device from `open` has the host's RAM for its memory.
+  virtual bool is_integrated(Backend& device) = 0;
 
   // These load NCCL. `device` comes from `open` and outlives the communicator.
   virtual CommunicatorId new_communicator_id() = 0;

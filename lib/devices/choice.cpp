@@ -62,6 +62,10 @@ std::string describe_devices(const DeviceInfo& device, int count) {
   return count == 1 ? one : fmt::format("{} x {}", count, one);
 }
 
+bool is_integrated(Backend& device) {
+  return device.info().kind == DeviceKind::cuda && cuda_module().is_integrated(device);
+}
+
 int64_t capacity_of(Backend& device) {
   const int64_t margin = device.info().kind == DeviceKind::cuda ? kCardMargin : 0;
   return device.available_bytes() + workspace_bytes(device.info()) - margin;

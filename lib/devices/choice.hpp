@@ -34,6 +34,9 @@ DType choose_precision(std::optional<DType> request, const DeviceInfo& device);
 // "CPU (2 threads)" or "2 x Tesla T4".
 std::string describe_devices(const DeviceInfo& device, int count);
 
+// Whether it is a GPU whose memory is the host's RAM, as on a Jetson or a GB10.
+bool is_integrated(Backend& device);
+
 // Kept free on a card for what cuBLAS and the driver load later.
 constexpr int64_t kCardMargin = 256 * kMiB;
 // What a run may allocate on an open device, its workspace included.

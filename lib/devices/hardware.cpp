@@ -57,11 +57,16 @@ Hardware present_hardware(const DeviceRequest& request) {
   const std::vector<ChosenDevice> devices = choose_devices(request);
   DeviceInfo oldest = devices.front().info;
   int64_t capacity = INT64_MAX;
+  bool integrated = false;
   for (const ChosenDevice& device : devices) {
     if (device.info.compute_capability < oldest.compute_capability) oldest = device.info;
-    capacity = std::min(capacity, capacity_of(*open_device(device)));
+    const std::unique_ptr<Backend> opened = open_device(device);
+    capacity = std::min(capacity, capacity_of(*opened));
+    integrated = integrated || is_integrated(*opened);
   }
-  return on_one_host(oldest, narrow<int>(devices.size()), capacity);
+  Hardware hardware = on_one_host(oldest, narrow<int>(devices.size()), capacity);
+  hardware.integrated = integrated;
+  return hardware;
 }
 
 }  // namespace finetune

@@ -14,6 +14,10 @@ struct Hardware {
   int ranks_per_host = 1;
   int64_t device_capacity = 0;  // what the program may allocate on the device with the least room
   int64_t host_capacity = 0;    // RAM, for all the ranks of a host together
+  bool integrated = false;      // a GPU whose memory is the host's RAM
+
+  // Then what the device holds counts against `host_capacity` too.
+  bool device_is_in_ram() const { return integrated || device.kind == DeviceKind::cpu; }
 };
 
 // Cards that need not be present, such as "2xP100", "T4" or "4xA100-80GB".

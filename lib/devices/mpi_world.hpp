@@ -17,7 +17,8 @@ class MpiWorld : public Communicator {
   virtual void finalize() = 0;
 };
 
-// Starts MPI on the first call if a launcher started several ranks. Otherwise null.
+// Starts MPI on the first call if a launcher started several ranks. Otherwise null. A world smaller than the launcher's
+// is an InputError.
 MpiWorld* mpi_world();
 
 }  // namespace finetune

@@ -7,15 +7,23 @@
 #include "core/host.hpp"
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
+#include "devices/launcher.hpp"
 
 namespace finetune {
 namespace {
 
-Error start_up_failure(std::string_view cause) {
+// Slurm can hide from each task all cards but its own, and NCCL must see its peers on the same host.
+bool may_be_bound_by_slurm(int ranks_on_host) {
+  return ranks_on_host > 1 && is_in_slurm_job() && cuda_module().devices().size() == 1;
+}
+
+Error start_up_failure(std::string_view cause, int ranks_on_host) {
+  const std::string_view remedy =
+      may_be_bound_by_slurm(ranks_on_host)
+          ? "Each task sees only one GPU, so give srun --gpu-bind=none, with as many GPUs as tasks on each node"
+          : "Try NCCL_P2P_DISABLE=1, a larger /dev/shm (Docker's --shm-size=1g) or setting gpus to 1";
   return {kStartUpFailure,
-          fmt::format("the GPUs cannot work together: {}. Try NCCL_P2P_DISABLE=1, a larger /dev/shm (Docker's "
-                      "--shm-size=1g) or setting gpus to 1; NCCL_DEBUG=INFO shows more",
-                      cause)};
+          fmt::format("the GPUs cannot work together: {}. {}; NCCL_DEBUG=INFO shows more", cause, remedy)};
 }
 
 ChosenDevice device_for_local_rank(const MpiWorld& world, const DeviceRequest& request) {
@@ -27,8 +35,7 @@ ChosenDevice device_for_local_rank(const MpiWorld& world, const DeviceRequest& r
     if (request.threads == 0) first.info.threads = std::min(first.info.threads, share);
     return first;
   }
-  // Slurm can show each rank only its own card.
-  if (devices.size() == 1 && std::getenv("SLURM_STEP_GPUS") != nullptr) return first;
+  if (may_be_bound_by_slurm(world.local_size())) return first;
   if (world.local_size() > std::ssize(devices)) {
     throw InputError("{} ranks were started on a host with {}; start one rank for each GPU", world.local_size(),
                      format_count(std::ssize(devices), "GPU"));
@@ -70,7 +77,7 @@ void Team::connect(const CommunicatorId& id, int rank, int size) {
   const std::string overdue = fmt::format("the first all-reduce did not finish in {} s (distributed.startup_seconds)",
                                           deadlines_.startup_seconds);
   const Watchdog watchdog(
-      deadlines_.startup_seconds, start_up_failure(overdue), [] {}, abandon_run);
+      deadlines_.startup_seconds, start_up_failure(overdue, ranks_on_host_), [] {}, abandon_run);
   try {
     owned_communicator_ = cuda_module().connect(*device_, id, rank, size);
     communicator_ = owned_communicator_.get();
@@ -78,7 +85,7 @@ void Team::connect(const CommunicatorId& id, int rank, int size) {
     // NCCL takes its buffers on first use, and the plan must see what is left after that.
     meet();
   } catch (const RunError& error) {
-    abandon_run(start_up_failure(error.what()));
+    abandon_run(start_up_failure(error.what(), ranks_on_host_));
   }
 }
 
@@ -136,6 +143,7 @@ Hardware Team::hardware() {
   const int64_t room = capacity_of(*device_) - workspace_bytes(device_->info());
   shared.device_capacity = least(room) + workspace_bytes(shared.device);
   shared.host_capacity = least(host_memory().available_bytes);
+  shared.integrated = most(is_integrated(*device_) ? 1 : 0) > 0;
   stop_watching();
   return shared;
 }

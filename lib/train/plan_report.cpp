@@ -85,7 +85,7 @@ std::optional<std::string> adapters(Workload workload, const MemoryConfig& memor
 
 std::optional<std::string> more_ram(const Workload& workload, const MemoryConfig& memory, Hardware hardware) {
   hardware.host_capacity = INT64_MAX;
-  if (hardware.device.kind == DeviceKind::cpu) hardware.device_capacity = INT64_MAX;
+  if (hardware.device_is_in_ram()) hardware.device_capacity = INT64_MAX;
   const Plan plan = make_plan(workload, memory, hardware);
   if (!plan.fits) return std::nullopt;
   return fmt::format("use a host with {} of free RAM", format_bytes(plan.host_bytes));
@@ -94,7 +94,7 @@ std::optional<std::string> more_ram(const Workload& workload, const MemoryConfig
 std::optional<std::string> more_cards(const Workload& workload, const MemoryConfig& memory, Hardware hardware) {
   if (hardware.ranks == 1) hardware.device_capacity -= kNcclAllowance;
   while (hardware.device.kind == DeviceKind::cuda && (hardware.ranks *= 2) <= kMostSuggestedCards) {
-    hardware.ranks_per_host = std::min(hardware.ranks, 8);
+    hardware.ranks_per_host = hardware.integrated ? 1 : std::min(hardware.ranks, 8);
     if (make_plan(workload, memory, hardware).fits) return fmt::format("use {} such GPUs", hardware.ranks);
   }
   return std::nullopt;
@@ -123,7 +123,7 @@ std::vector<std::pair<const char*, int64_t>> device_breakdown(const Plan& plan) 
 }
 
 int64_t reserve_bytes(const Hardware& hardware) {
-  return hardware.device.kind == DeviceKind::cuda ? hardware.device.total_bytes - hardware.device_capacity : 0;
+  return hardware.device_is_in_ram() ? 0 : hardware.device.total_bytes - hardware.device_capacity;
 }
 
 std::string plan_row(std::string_view label, int64_t bytes, std::string_view note) {
@@ -155,8 +155,11 @@ std::string describe_plan(const Plan& plan, const Workload& workload, const Memo
   text += plan_row(on_gpu ? "each GPU" : "each process", plan.device_bytes,
                    "of " + format_bytes(device_budget(hardware, memory))) +
           "\n";
-  if (on_gpu) text += plan_row("reserve", reserve_bytes(hardware), "more, for CUDA and NCCL themselves") + "\n";
-  return text + plan_row("host RAM", plan.host_bytes, "of " + format_bytes(hardware.host_capacity));
+  if (!hardware.device_is_in_ram())
+    text += plan_row("reserve", reserve_bytes(hardware), "more, for CUDA and NCCL themselves") + "\n";
+  return text + plan_row("host RAM", plan.host_bytes,
+                         "of " + format_bytes(hardware.host_capacity) +
+                             (hardware.integrated ? ", the GPU's included: they share it" : ""));
 }
 
 Json layout_json(const Layout& layout) {

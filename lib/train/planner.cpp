@@ -109,7 +109,7 @@ class Planner {
     plan.device_use = trainer.device_peak();
     plan.arenas = {plan.device_use.total(), trainer.host_peak().total()};
     plan.device_bytes = plan.arenas.device + fixed_bytes(hardware_.device, hardware_.ranks);
-    const int64_t device_in_ram = hardware_.device.kind == DeviceKind::cpu ? plan.device_bytes : 0;
+    const int64_t device_in_ram = hardware_.device_is_in_ram() ? plan.device_bytes : 0;
     plan.host_bytes = hardware_.ranks_per_host * (plan.arenas.host + device_in_ram + workload_.unread_data_bytes +
                                                   process_bytes(hardware_.device));
     plan.fits = plan.device_bytes <= device_budget(hardware_, memory_) && plan.host_bytes <= hardware_.host_capacity;
@@ -127,7 +127,7 @@ class Planner {
 
   std::vector<bool> offloads() const {
     if (memory_.offload) return {*memory_.offload};
-    return hardware_.device.kind == DeviceKind::cpu ? std::vector{false} : std::vector{false, true};
+    return hardware_.device_is_in_ram() ? std::vector{false} : std::vector{false, true};
   }
 
   std::vector<Shard> shards() const {
@@ -157,7 +157,8 @@ class Planner {
 }  // namespace
 
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory) {
-  return std::min(hardware.device_capacity, memory.limit_bytes.value_or(INT64_MAX));
+  const int64_t shared_ram = hardware.integrated ? hardware.host_capacity : INT64_MAX;
+  return std::min({hardware.device_capacity, shared_ram, memory.limit_bytes.value_or(INT64_MAX)});
 }
 
 Plan make_plan(const Workload& workload, const MemoryConfig& memory, const Hardware& hardware) {

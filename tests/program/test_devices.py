@@ -1,6 +1,8 @@
 """Which device and precision a run gets, and what it says when a card cannot be used."""
 
 import dataclasses
+import os
+import re
 import shutil
 import subprocess
 
@@ -114,3 +116,30 @@ def test_doctor_gives_the_remedy(finetune, flags, remedy):
     result = finetune.on_cards(*flags).run("doctor", status=None)
     assert result.returncode in (0, 1, 2)
     assert remedy in result.stdout
+
+
+def test_a_gpu_that_shares_the_hosts_ram_has_one_budget(finetune, train):
+    config = train.configure(device="cuda", precision="bf16")
+
+    def plan(card, host_bytes, status=0):
+        arguments = ["plan", "--config", config, "--json", "--host-gib", host_bytes / 2**30]
+        return finetune.on_cards(card).json(*arguments, status=status)
+
+    separate, shared = plan("1xA100", 2**33), plan("1xOrin", 2**33)
+    assert shared["host_bytes"] == separate["host_bytes"] + shared["device_bytes"]
+    # Enough for the host's part, and enough for the GPU's, but not for both.
+    scarce = separate["host_bytes"] + 2**20
+    assert plan("1xA100", scarce)["fits"]
+    refused = plan("1xOrin", scarce, status=3)
+    assert "of free RAM" in refused["remedy"] and refused["memory"]["offload"] == "none"
+
+
+def test_a_gpu_that_shares_the_hosts_ram_trains_within_what_the_host_has(finetune, train):
+    program = finetune.on_cards("1xOrin")
+    run = train(program, precision="fp32", **ONE_STEP)
+    assert run.column("loss") == pytest.approx(EXPECTED["gpt2"]["adamw"]["loss"][:1], rel=TOLERANCE["fp32"])
+    assert "the GPU's included" in run.stderr
+    usable_gib = float(
+        re.search(r"([\d.]+) GiB of .* usable, which is the host's RAM", program.run("doctor").stdout)[1]
+    )
+    assert usable_gib <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE") / 2**30

@@ -72,7 +72,7 @@ size_t attribute_of(const Device& device, cudaDeviceAttr attribute) {
       {cudaDevAttrCanMapHostMemory, 1},
       {cudaDevAttrHostRegisterSupported, 1},
       {cudaDevAttrComputeMode, cudaComputeModeDefault},
-      {cudaDevAttrIntegrated, 0},
+      {cudaDevAttrIntegrated, card.integrated ? 1 : 0},
       {cudaDevAttrManagedMemory, 0},
       {cudaDevAttrCooperativeLaunch, 0},
       {cudaDevAttrPciDomainId, 0},

@@ -38,6 +38,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   card.major = attribute(cudaDevAttrComputeCapabilityMajor);
   card.minor = attribute(cudaDevAttrComputeCapabilityMinor);
   card.multiProcessorCount = attribute(cudaDevAttrMultiProcessorCount);
+  card.integrated = attribute(cudaDevAttrIntegrated);
   card.warpSize = attribute(cudaDevAttrWarpSize);
   card.maxThreadsPerBlock = attribute(cudaDevAttrMaxThreadsPerBlock);
   card.maxThreadsPerMultiProcessor = attribute(cudaDevAttrMaxThreadsPerMultiProcessor);

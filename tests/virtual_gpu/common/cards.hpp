@@ -27,6 +27,7 @@ struct Card {
   size_t shared_kib_per_block;  // After opting in.
   size_t shared_kib_per_multiprocessor;
   size_t l2_kib;
+  bool integrated = false;  // Says that its memory is the host's RAM.
 };
 
 const Card& card_named(std::string_view short_name);
