@@ -1,220 +1,172 @@
 #include "data/chat_layout.hpp"
 
-#include <algorithm>
-#include <charconv>
-#include <map>
-
 #include "core/error.hpp"
 #include "data/chat.hpp"
-#include "data/text_stream.hpp"
-#include "text/utf8.hpp"
+#include "data/chat_fitting.hpp"
+#include "data/turn_layout.hpp"
 
 namespace finetune {
 namespace {
 
-// Around a message's number. Unicode reserves these two for a program's internal use.
-constexpr std::string_view kMarkOpen = "\uFDD0";
-constexpr std::string_view kMarkClose = "\uFDD1";
-constexpr size_t kNowhere = std::string_view::npos;
+// Rendering the prompt of every turn takes quadratic time, so it is done only for this many in a row.
+constexpr size_t kFewTurns = 16;
+constexpr size_t kMostChatBytes = size_t{256} << 20;
 
-// As Python's strip() has it, since that is what a template trims.
-bool is_python_space(char32_t c) {
-  return (c >= 0x09 && c <= 0x0d) || (c >= 0x1c && c <= 0x20) || c == 0x85 || c == 0xa0 || c == 0x1680 ||
-         (c >= 0x2000 && c <= 0x200a) || c == 0x2028 || c == 0x2029 || c == 0x202f || c == 0x205f || c == 0x3000;
-}
+class TextJoiner {
+ public:
+  TextJoiner(const ChatTemplate& chat_template, const TurnEnding& ending, const FittedChat& chat,
+             const Tokenizer& tokenizer, int64_t most_tokens, bool requires_end)
+      : template_(chat_template),
+        ending_(ending),
+        chat_(chat),
+        tokenizer_(tokenizer),
+        most_tokens_(most_tokens),
+        requires_end_(requires_end) {}
 
-size_t end_of_words(std::string_view text) {
-  size_t end = text.size();
-  for (size_t start = end; end > 0 && is_python_space(previous_character(text, start));) end = start;
-  return end;
-}
-
-// The mark goes before trailing spaces, which a template may trim. An empty message gets none: templates test for it.
-Json with_marks(Json messages, const std::function<bool(const Json&)>& wanted) {
-  for (size_t index = 0; index < messages.size(); ++index) {
-    const size_t end = end_of_words(content_of(messages[index]));
-    if (end == 0 || !wanted(messages[index])) continue;
-    messages[index]["content"].get_ref<std::string&>().insert(end, fmt::format("{}{}{}", kMarkOpen, index, kMarkClose));
+  TurnText turn_after(const Messages& before, size_t answer) const {
+    const Rendering rendering{template_, chat_.variables_for(answer)};
+    TurnText turn = lay_out_turn(rendering, ending_, before, chat_.answer(answer), chat_.cut.contains(answer));
+    if (turn.closed || !requires_end_) return turn;
+    throw InputError(
+        "the chat template ends message {} with no token, so the model would not learn to stop; use a "
+        "data.chat_template that writes {{{{ eos_token }}}} after each of the assistant's turns",
+        answer + 1);
   }
-  return messages;
+
+  TurnText turn(size_t answer) const { return turn_after(messages_before(chat_.messages, answer), answer); }
+
+  std::vector<ChatText> join(std::span<const size_t> answers) {
+    if (!answers.empty()) add(turn(answers.front()));
+    extend(answers);
+    return std::move(texts_);
+  }
+
+ private:
+  bool goes_on_in(const TurnText& next) const {
+    const size_t end = texts_.back().answers.back().end;
+    return next.begin >= end && next.text.starts_with(std::string_view(texts_.back().text).substr(0, end));
+  }
+
+  void add(TurnText next) {
+    if (texts_.empty() || !goes_on_in(next)) {
+      texts_.emplace_back();
+      if ((bytes_ += next.text.size()) > kMostChatBytes) {
+        throw InputError(
+            "the chat template rewrites earlier turns, so each needs a row of its own, and they come to more than {} "
+            "MiB; split the chat",
+            kMostChatBytes >> 20);
+      }
+      out_of_reach_ = texts_.size() % (4 * kFewTurns) == 0 &&
+                      std::ssize(tokenizer_.encode(std::string_view(next.text).substr(0, next.begin))) > most_tokens_;
+    }
+    texts_.back().answers.push_back({next.begin, next.end});
+    texts_.back().text = std::move(next.text);
+  }
+
+  // Adds all but the first of `answers`, which is there already.
+  void extend(std::span<const size_t> answers) {
+    if (answers.size() < 2 || out_of_reach_) return;
+    if (answers.size() == 2) return add(turn(answers.back()));
+    if (answers.size() > kFewTurns && extend_by_excerpts(answers)) return;
+    extend(answers.first(answers.size() / 2 + 1));
+    extend(answers.subspan(answers.size() / 2));
+  }
+
+  // Lays out each turn with only the one before it, and checks that the pieces add up to the text of the last.
+  bool extend_by_excerpts(std::span<const size_t> answers) {
+    TurnText last = turn(answers.back());
+    if (!goes_on_in(last)) return false;
+    const Messages opening = opening_of(chat_.messages);
+    std::vector<TextSpan> spans;
+    size_t done = texts_.back().answers.back().end;
+    try {
+      for (size_t index = 1; index < answers.size(); ++index) {
+        const TurnText earlier = turn_after(opening, answers[index - 1]);
+        const TurnText next =
+            turn_after(excerpt_of(chat_.messages, answers[index - 1], answers[index]), answers[index]);
+        if (next.begin < earlier.end || next.text.compare(0, earlier.end, earlier.text, 0, earlier.end) != 0)
+          return false;
+        const size_t length = next.end - earlier.end;
+        if (last.text.compare(done, length, next.text, earlier.end, length) != 0) return false;
+        spans.push_back({done + next.begin - earlier.end, done + length});
+        done += length;
+      }
+    } catch (const InputError&) {
+      return false;  // the template may refuse an excerpt of a chat that it accepts
+    }
+    if (done != last.end) return false;
+    texts_.back().answers.insert(texts_.back().answers.end(), spans.begin(), spans.end());
+    texts_.back().text = std::move(last.text);
+    return true;
+  }
+
+  const ChatTemplate& template_;
+  const TurnEnding& ending_;
+  const FittedChat& chat_;
+  const Tokenizer& tokenizer_;
+  int64_t most_tokens_;
+  bool requires_end_;
+  std::vector<ChatText> texts_;
+  size_t bytes_ = 0;
+  bool out_of_reach_ = false;
+};
+
+std::vector<size_t> assistants_turns(const Json& messages) {
+  std::vector<size_t> turns;
+  for (size_t index = 0; index < messages.size(); ++index) {
+    if (is_assistants(messages[index])) turns.push_back(index);
+  }
+  return turns;
 }
 
-bool any_message(const Json&) { return true; }
-bool assistants_message(const Json& message) { return message.at("role") == "assistant"; }
-
-// In whole characters.
-size_t shared_start(std::string_view one, std::string_view other) {
-  auto length =
-      static_cast<size_t>(std::mismatch(one.begin(), one.end(), other.begin(), other.end()).first - one.begin());
-  while (length > 0 && length < one.size() && (one[length] & 0xc0) == 0x80) --length;
-  return length;
+std::vector<ChatText> whole_chat(const Rendering& rendering, const FittedChat& chat, TextJoiner& joiner) {
+  std::vector<size_t> abridged(chat.abridged.begin(), chat.abridged.end());
+  const size_t last = chat.messages.size() - 1;
+  if (chat.abridged.contains(last)) abridged.pop_back();
+  std::vector<ChatText> texts = joiner.join(abridged);
+  texts.push_back({.text = chat.abridged.contains(last) ? joiner.turn(last).text
+                                                        : rendering.text(messages_before(chat.messages, last + 1))});
+  return texts;
 }
 
 }  // namespace
 
-struct ChatLayout::Marked {
-  std::string text;               // without the marks
-  std::map<size_t, size_t> ends;  // by message: where its mark was
-};
-
-class ChatLayout::AnswerFinder {
- public:
-  AnswerFinder(const ChatLayout& layout, const Chat& chat, const std::string& text)
-      : layout_(layout), chat_(chat), text_(text) {
-    // A template that looks at how a message ends is upset by the marks, and gets fewer, or none.
-    for (const auto wanted : {any_message, assistants_message}) {
-      messages_ = with_marks(chat.messages, wanted);
-      Marked marked = layout.render_marked(messages_, false, chat.variables);
-      if (marked.text != text) continue;
-      ends_ = std::move(marked.ends);
-      for (size_t index = 0; index < messages_.size(); ++index) {
-        texts_left_out_ += !ends_.contains(index) && messages_[index] != chat.messages[index] ? 1 : 0;
-      }
-      return;
-    }
-    messages_ = chat.messages;
-  }
-
-  int64_t texts_left_out() const { return texts_left_out_; }
-
-  size_t start_of(size_t answer) {
-    if (answer == 0) return start_of_opening_answer();
-    const auto before = ends_.find(answer - 1);
-    const auto& role_before = messages_[answer - 1].at("role").get_ref<const std::string&>();
-    // Rendering the prompt of every turn would take quadratic time, and the same text nearly always leads to each.
-    const auto known = leads_.find(role_before);
-    if (before != ends_.end() && known != leads_.end() && text_.substr(before->second).starts_with(known->second)) {
-      return before->second + known->second.size();
-    }
-    const Json earlier(messages_.begin(), messages_.begin() + static_cast<std::ptrdiff_t>(answer));
-    const Marked prompt = layout_.render_marked(earlier, true, chat_.variables);
-    const auto anchor = std::find_if(prompt.ends.rbegin(), prompt.ends.rend(),
-                                     [&](const auto& mark) { return ends_.contains(mark.first); });
-    const bool anchored = anchor != prompt.ends.rend();
-    const std::string_view lead = std::string_view(prompt.text).substr(anchored ? anchor->second : 0);
-    const size_t from = anchored ? ends_.at(anchor->first) : 0;
-    const size_t shared = shared_start(lead, text_.substr(from));
-    // A prompt may go further than a finished turn does, by opening the reasoning. That is all that may differ.
-    const bool follows_question = anchored && anchor->first == answer - 1;
-    if (shared < lead.size() && !follows_question) throw lost(answer, "starts");
-    if (follows_question) leads_[role_before] = lead;
-    return from + shared;
-  }
-
-  // The end of the answer, and whether a closing token is part of it.
-  std::pair<size_t, bool> end_of(size_t answer, size_t start) const {
-    const auto own = ends_.find(answer);
-    const size_t from = own == ends_.end() ? start : std::max(start, own->second);
-    const auto next = ends_.upper_bound(answer);
-    const std::string_view rest =
-        text_.substr(from, next != ends_.end() && next->second > from ? next->second - from : kNowhere);
-    size_t end = kNowhere;
-    for (const std::string& closing : layout_.closings_) {
-      if (const size_t at = rest.find(closing); at != kNowhere) end = std::min(end, at + closing.size());
-    }
-    if (end != kNowhere) return {from + end, true};
-    const bool silent = end_of_words(content_of(messages_[answer])) == 0;
-    if ((own == ends_.end() && !silent) || !field_of(messages_[answer], "tool_calls").empty())
-      throw lost(answer, "ends");
-    return {from, false};
-  }
-
- private:
-  // No template renders a prompt from no messages.
-  size_t start_of_opening_answer() const {
-    const std::string& header = layout_.header_;
-    if (const size_t at = text_.find(header); at != kNowhere && !header.empty()) return at + header.size();
-    const size_t at = text_.rfind(without_blanks(content_of(chat_.messages[0])), ends_.contains(0) ? ends_.at(0) : 0);
-    if (at == kNowhere) throw lost(0, "starts");
-    return at;
-  }
-
-  static InputError lost(size_t answer, std::string_view what) {
-    return InputError(
-        "cannot tell where message {} {} in what the chat template makes of it; set data.train_on to \"all\", or give "
-        "another data.chat_template",
-        answer + 1, what);
-  }
-
-  const ChatLayout& layout_;
-  const Chat& chat_;
-  std::string_view text_;
-  Json messages_;
-  std::map<size_t, size_t> ends_;
-  int64_t texts_left_out_ = 0;
-  std::map<std::string, std::string> leads_;  // by role: the text between such a message and an answer
-};
-
 ChatLayout::ChatLayout(ModelTokens& tokens, const std::string& custom_template)
-    : template_(tokens.source(), custom_template) {
-  const Tokenizer& tokenizer = tokens.tokenizer();
-  const auto spelling = [&](std::span<const TokenId> ids) { return tokenizer.decode(ids, std::nullopt); };
-  const auto add_closing = [&](std::string_view closing) {
-    if (!without_blanks(closing).empty()) closings_.emplace_back(without_blanks(closing));
-  };
-  for (const TokenId stop : tokens.stop_tokens()) {
-    if (tokenizer.is_special(stop)) add_closing(spelling({&stop, 1}));
-  }
-  try {
-    Json sample = Json::array({{{"role", "user"}, {"content", "Why?"}}});
-    const std::string prompt = template_.render(sample, true, nullptr);
-    header_ = prompt.substr(shared_start(prompt, template_.render(sample, false, nullptr)));
-    sample.push_back({{"role", "assistant"}, {"content", "Because."}});
-    const Marked marked = render_marked(with_marks(sample, any_message), false, nullptr);
-    sample_ = marked.text;
-    // An answer is closed by the first special token after it or, failing that, by whatever text follows it.
-    const std::string tail = marked.ends.contains(1) ? sample_.substr(marked.ends.at(1)) : "";
-    const std::vector<TokenId> ids = tokenizer.encode_continuation(tail);
-    const auto special = std::find_if(ids.begin(), ids.end(), [&](TokenId id) { return tokenizer.is_special(id); });
-    add_closing(special == ids.end() ? tail : spelling({special, 1}));
-  } catch (const InputError& refusal) {
-    // A template may insist on a system prompt, say. The user's chats can still end at the model's stop tokens.
-    sample_ = refusal.what();
-  }
+    : tokens_(tokens), template_(tokens.source(), custom_template) {
+  const Json none;
+  const Rendering rendering{template_, none};
+  const Json question = {{"role", "user"}, {"content", "Why?"}};
+  const Json reply = {{"role", "assistant"}, {"content", "Because."}};
+  // A template may insist on a system prompt, say. Each chat then shows the ending.
+  sample_ = rendering.attempt({&question, &reply}).value_or("");
+  if (sample_.empty()) return;
+  usual_ending_ =
+      std::make_shared<TurnEnding>(rendering, Messages{&question}, tokens.tokenizer(), tokens.stop_tokens());
 }
 
-ChatLayout::Marked ChatLayout::render_marked(const Json& messages, bool add_generation_prompt,
-                                             const Json& variables) const {
-  const std::string rendered = template_.render(messages, add_generation_prompt, variables);
-  Marked marked;
-  std::string_view rest = rendered;
-  for (size_t open = 0; (open = rest.find(kMarkOpen)) != kNowhere;) {
-    marked.text += rest.substr(0, open);
-    rest.remove_prefix(open + kMarkOpen.size());
-    size_t message = 0;
-    rest.remove_prefix(std::from_chars(rest.data(), rest.data() + rest.size(), message).ptr - rest.data());
-    if (rest.starts_with(kMarkClose)) rest.remove_prefix(kMarkClose.size());
-    marked.ends[message] = marked.text.size();
-  }
-  marked.text += rest;
-  return marked;
-}
-
-int64_t ChatLayout::calls_left_out(const Chat& chat, const std::string& text) const {
-  const int64_t callers = std::count_if(chat.messages.begin(), chat.messages.end(),
-                                        [](const Json& message) { return !field_of(message, "tool_calls").empty(); });
-  if (callers == 0) return 0;
-  Json without_calls = chat.messages;
-  for (Json& message : without_calls) message.erase("tool_calls");
+std::vector<ChatText> ChatLayout::lay_out(const Chat& chat, const std::string& place, int64_t most_tokens) const {
   try {
-    return template_.render(without_calls, false, chat.variables) == text ? callers : 0;
-  } catch (const InputError&) {
-    return 0;  // it needs them, so it reads them
-  }
-}
+    const bool whole = chat.answers.empty();
+    const FittedChat fitted =
+        fit_chat(template_, chat.messages, chat.variables, whole ? assistants_turns(chat.messages) : chat.answers);
+    const Rendering rendering{template_, fitted.variables};
+    const Tokenizer& tokenizer = tokens_.tokenizer();
+    const TurnEnding ending =
+        usual_ending_ && fitted.variables.empty()
+            ? *usual_ending_
+            : TurnEnding(rendering, opening_of(fitted.messages), tokenizer, tokens_.stop_tokens());
+    TextJoiner joiner(template_, ending, fitted, tokenizer, most_tokens, !whole && ending.model_can_stop());
+    if (whole) return whole_chat(rendering, fitted, joiner);
 
-std::vector<ChatText> ChatLayout::lay_out(const Chat& chat, const std::string& place) const {
-  try {
-    ChatText laid_out{.text = template_.render(chat.messages, false, chat.variables)};
-    AnswerFinder finder(*this, chat, laid_out.text);
-    laid_out.left_out = finder.texts_left_out() + calls_left_out(chat, laid_out.text);
-    for (const size_t answer : chat.answers) {
-      const size_t start = finder.start_of(answer);
-      const auto [end, closed] = finder.end_of(answer, start);
-      laid_out.answers.push_back({start, end});
-      laid_out.endless_answers += closed ? 0 : 1;
+    std::vector<ChatText> texts = joiner.join(chat.answers);
+    // Messages after the last answer teach nothing, but the row is then the chat as transformers renders it.
+    if (chat.answers.back() + 1 < fitted.messages.size()) {
+      ChatText& last = texts.back();
+      std::string all = rendering.text(messages_before(fitted.messages, fitted.messages.size()));
+      if (texts.size() == 1 && all.starts_with(last.text.substr(0, last.answers.back().end)))
+        last.text = std::move(all);
     }
-    return {laid_out};
+    return texts;
   } catch (const InputError& error) {
     throw InputError("{}: {}", place, error.what());
   }

@@ -1,9 +1,7 @@
-// Renders a chat, and finds the assistant's turns in the text.
+// Turns a chat into the texts to train on, in which each answer follows the prompt that would generate it.
 //
-// A template does not say where a turn is. Nor is the rendering of a chat's first turns always the start of the whole:
-// Qwen3's drops the reasoning of earlier answers, and Mistral's moves the system prompt to the last question. So the
-// chat is rendered again with a mark after each message's text. An answer starts where the prompt to generate it would
-// have ended, counted from the mark before it, and runs to the first end-of-turn token after its own mark.
+// Turns share a text for as long as each prompt starts with the turn before it. Qwen3's template drops the reasoning
+// of earlier answers and Mistral's moves the system prompt to the last question, so there a chat gives several texts.
 #pragma once
 
 #include "data/model_tokens.hpp"
@@ -13,12 +11,11 @@
 namespace finetune {
 
 struct Chat;
+class TurnEnding;
 
 struct ChatText {
   std::string text;
   std::vector<TextSpan> answers;
-  int64_t endless_answers = 0;  // that no token closes
-  int64_t left_out = 0;         // messages whose text or tool calls the template does not print
 };
 
 // Several threads may use one at once.
@@ -29,20 +26,16 @@ class ChatLayout {
   const ChatTemplate& chat_template() const { return template_; }
   // Differs whenever the template, or anything it puts into every chat (such as the date), does.
   std::string fingerprint() const { return template_.text() + sample_; }
-  // One text, unless the template rewrites earlier turns.
-  std::vector<ChatText> lay_out(const Chat& chat, const std::string& place) const;
+
+  // For a chat with no answers, the last text is all of it and has no spans; any before it hold the turns that it
+  // abridges. Of very many texts, those whose prompt is longer than `most_tokens` may be left off, after some that are.
+  std::vector<ChatText> lay_out(const Chat& chat, const std::string& place, int64_t most_tokens = INT64_MAX) const;
 
  private:
-  struct Marked;
-  class AnswerFinder;
-
-  int64_t calls_left_out(const Chat& chat, const std::string& text) const;
-  Marked render_marked(const Json& messages, bool add_generation_prompt, const Json& variables) const;
-
+  ModelTokens& tokens_;
   ChatTemplate template_;
   std::string sample_;
-  std::string header_;                 // what the generation prompt adds
-  std::vector<std::string> closings_;  // the texts that end an answer
+  std::shared_ptr<const TurnEnding> usual_ending_;  // for chats with no variables, if the sample shows one
 };
 
 }  // namespace finetune

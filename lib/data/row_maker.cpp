@@ -126,7 +126,7 @@ class RowMaker::Draft {
     if (kind == RowKind::instruction) drop_spelled_end(chat.messages.back()["content"].get_ref<std::string&>());
     inspect(chat);
     if (options_.train_on_all) chat.answers.clear();
-    std::vector<ChatText> texts = layout.lay_out(chat, place_);
+    std::vector<ChatText> texts = layout.lay_out(chat, place_, options_.sequence_length);
     note_unprinted_fields(chat, layout.chat_template().text(), texts, place_, findings_);
     // With no answers the last text is the whole chat. Any before it hold the turns that the whole rewrites.
     if (chat.answers.empty() && !options_.train_on_all) texts.erase(texts.begin(), texts.end() - 1);
@@ -164,7 +164,7 @@ class RowMaker::Draft {
   std::vector<TextSpan> muted_spans(Chat chat, std::string_view whole) const {
     chat.answers = chat.muted;
     std::vector<TextSpan> spans;
-    for (const ChatText& one : made_.layout->lay_out(chat, place_)) {
+    for (const ChatText& one : made_.layout->lay_out(chat, place_, options_.sequence_length)) {
       if (!one.answers.empty() && !whole.starts_with(std::string_view(one.text).substr(0, one.answers.back().end))) {
         throw InputError(
             "{}: the chat template rewrites a turn that is marked as context only, so it cannot be told from the "

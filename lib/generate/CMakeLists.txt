@@ -1,1 +1,1 @@
-finetune_layer(generate PUBLIC finetune_model finetune_text)
+finetune_layer(generate PUBLIC finetune_model finetune_text PRIVATE finetune_data)

@@ -1,15 +1,48 @@
 #include "generate/conversation.hpp"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+
+#include "core/error.hpp"
+#include "data/chat_fitting.hpp"
+#include "data/turn_layout.hpp"
 
 namespace finetune {
+namespace {
 
-std::string Conversation::render(const std::vector<std::string>& turns, bool add_generation_prompt) const {
+// The special token that ends a turn of `count` tool calls. Nothing if the template cannot write one.
+std::optional<TokenId> end_of_calls(const ChatTemplate& chat_template, Json messages, int count,
+                                    const Tokenizer& tokenizer, const TurnEnding& ending) {
+  const Json call = {
+      {"id", "call00001"}, {"type", "function"}, {"function", {{"name", "f"}, {"arguments", {{"a", 1}}}}}};
+  const size_t answer = messages.size();
+  messages.push_back({{"role", "assistant"}, {"tool_calls", Json(count, call)}});
+  try {
+    const FittedChat chat = fit_chat(chat_template, messages, Json::object(), {answer});
+    const TurnText turn = lay_out_turn({chat_template, chat.variables}, ending, opening_of(chat.messages),
+                                       chat.answer(answer), /*is_cut=*/false);
+    const std::string text = turn.text.substr(turn.begin, turn.end - turn.begin);
+    const std::optional<TokenId> last = ending.last_special(text);
+    // One that closes each call does not end the turn.
+    return std::ranges::count(tokenizer.encode_continuation(text), last) == 1 ? last : std::nullopt;
+  } catch (const InputError&) {
+    if (count == 1) return std::nullopt;
+    messages.erase(answer);
+    return end_of_calls(chat_template, std::move(messages), 1, tokenizer, ending);
+  }
+}
+
+}  // namespace
+
+Json Conversation::messages(const std::vector<std::string>& turns) const {
   Json messages = Json::array();
   if (system_) messages.push_back({{"role", "system"}, {"content", *system_}});
   for (size_t i = 0; i < turns.size(); ++i)
     messages.push_back({{"role", i % 2 == 0 ? "user" : "assistant"}, {"content", turns[i]}});
-  return template_.render(messages, add_generation_prompt, Json());
+  return messages;
+}
+
+std::string Conversation::prompt() const {
+  return template_.render(messages(turns_), /*add_generation_prompt=*/true, Json());
 }
 
 bool Conversation::forget_oldest_exchange() {
@@ -18,21 +51,25 @@ bool Conversation::forget_oldest_exchange() {
   return true;
 }
 
-std::optional<TokenId> Conversation::end_of_turn(const Tokenizer& tokenizer) const {
-  const std::string reply = "a-reply-to-find";
-  const std::string text = render({"Hello", reply}, /*add_generation_prompt=*/false);
-  const size_t at = text.rfind(reply);
-  if (at == std::string::npos) return std::nullopt;
-  for (const TokenId id : tokenizer.encode_continuation(text.substr(at + reply.size()))) {
-    if (tokenizer.is_special(id)) return id;
+Conversation::Stops Conversation::stops(const Tokenizer& tokenizer, const std::vector<TokenId>& known) const {
+  const Json none;
+  const Rendering rendering{template_, none};
+  Json opening = messages({"Hello"});
+  // A template may insist on a system prompt.
+  if (!system_ && !rendering.attempt(opening_of(opening), true)) {
+    opening.insert(opening.begin(), Json{{"role", "system"}, {"content", "Be brief."}});
   }
-  return std::nullopt;
+  const TurnEnding ending(rendering, opening_of(opening), tokenizer, known);
+  return {.reply = ending.token(),
+          .calls = end_of_calls(template_, opening, 2, tokenizer, ending),
+          .text = ending.token() ? "" : ending.closing()};
 }
 
 std::vector<TokenId> end_tokens_for(const ModelSpec& spec, const Tokenizer& tokenizer, const Conversation* chat) {
   std::vector<TokenId> ends = spec.end_tokens;
-  for (const auto end : {tokenizer.end_token(), chat != nullptr ? chat->end_of_turn(tokenizer) : std::nullopt}) {
-    if (end) ends.push_back(*end);
+  const Conversation::Stops stops = chat != nullptr ? chat->stops(tokenizer, ends) : Conversation::Stops();
+  for (const auto end : {tokenizer.end_token(), stops.reply, stops.calls}) {
+    if (end && std::ranges::count(ends, *end) == 0) ends.push_back(*end);
   }
   return ends;
 }

@@ -20,13 +20,19 @@ class Conversation {
   void add_turn(std::string text) { turns_.push_back(std::move(text)); }
   // Forgets the oldest question and its answer. False if only the newest question is left.
   bool forget_oldest_exchange();
-  std::string prompt() const { return render(turns_, /*add_generation_prompt=*/true); }
+  std::string prompt() const;
 
-  // The special token that the template ends a reply with. A base model's config may not list it as an end token.
-  std::optional<TokenId> end_of_turn(const Tokenizer& tokenizer) const;
+  // What the template ends a turn with. A base model's config may not list these among its end tokens, `known`.
+  struct Stops {
+    std::optional<TokenId> reply;
+    std::optional<TokenId> calls;  // after tool calls
+    std::string text;              // what ends a reply, if that is no single token
+  };
+  Stops stops(const Tokenizer& tokenizer, const std::vector<TokenId>& known) const;
+  std::optional<TokenId> end_of_turn(const Tokenizer& tokenizer) const { return stops(tokenizer, {}).reply; }
 
  private:
-  std::string render(const std::vector<std::string>& turns, bool add_generation_prompt) const;
+  Json messages(const std::vector<std::string>& turns) const;
 
   ChatTemplate template_;
   std::optional<std::string> system_;

@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "text/chat_template_files.hpp"
+#include "text/jinja/json_values.hpp"
 #include "text/jinja/template.hpp"
 #include "text/tokenizer.hpp"
 
@@ -18,29 +19,6 @@ std::optional<jinja::Moment> template_time;
 using jinja::Entry;
 using jinja::Heap;
 using jinja::Value;
-
-// The result points into `json`.
-Value to_value(Heap& heap, const Json& json) {
-  const Heap::Level level(heap);
-  if (json.is_string()) return Value::text(json.get_ref<const std::string&>());
-  if (json.is_boolean()) return Value::boolean(json.get<bool>());
-  if (json.is_number_float()) return Value::real(json.get<double>());
-  if (json.is_number_unsigned() && !std::in_range<std::int64_t>(json.get<std::uint64_t>())) {
-    throw InputError("has the integer {}, which is too large; write it as a string", json.get<std::uint64_t>());
-  }
-  if (json.is_number()) return Value::integer(json.get<std::int64_t>());
-  if (json.is_array()) {
-    const std::span<Value> items = heap.allocate<Value>(json.size());
-    for (size_t index = 0; index < items.size(); ++index) items[index] = to_value(heap, json[index]);
-    return Value::sequence(jinja::Kind::list, items);
-  }
-  if (!json.is_object()) return Value::none();
-  const std::span<Entry> entries = heap.allocate<Entry>(json.size());
-  auto next = entries.begin();
-  for (const auto& [key, value] : json.get_ref<const Json::object_t&>())
-    *next++ = {Value::text(key), to_value(heap, value)};
-  return Value::dict(entries);
-}
 
 // How messages are put to a template.
 struct MessageForm {
@@ -55,7 +33,7 @@ Value as_parts(Heap& heap, const Value& text) {
 
 // transformers offers a message's reasoning under both of the names that templates read.
 Value to_message(Heap& heap, const Json& json, MessageForm form) {
-  const Value message = to_value(heap, json);
+  const Value message = jinja::view_of_json(heap, json);
   if (!json.is_object()) throw InputError("has {} where a message should be", message.description());
   const std::span<Entry> entries = heap.allocate<Entry>(json.size() + 2);
   auto end = entries.begin() + 1;
@@ -143,7 +121,8 @@ struct ChatTemplate::State {
     std::vector<Entry> all = {{Value::text("tools"), Value::none()}, {Value::text("documents"), Value::none()}};
     for (const auto& [role, spelling] : tokens) all.push_back({Value::text(role), Value::text(spelling)});
     try {
-      if (variables.is_object()) std::ranges::copy(to_value(heap, variables).entries(), std::back_inserter(all));
+      if (variables.is_object())
+        std::ranges::copy(jinja::view_of_json(heap, variables).entries(), std::back_inserter(all));
       all.push_back({Value::text("messages"), to_messages(heap, messages, form)});
     } catch (const InputError& error) {
       throw InputError("the conversation {}", error.what());

@@ -185,6 +185,11 @@ TEST_CASE("each rendering of the default template is a prefix of the next", "[te
   CHECK_THAT(refusal_of([&] { chat.render(messages, false, {}); }), mentions("must be a string"));
 }
 
+TEST_CASE("from_json reads a text, though transformers has no such filter", "[templates]") {
+  CHECK(rendered({}, R"({{ ('{"a": [1, null, "b"]}' | from_json).a }})") == "[1, None, 'b']");
+  CHECK_THAT(refusal({}, "{{ '{' | from_json }}"), mentions("from_json"));
+}
+
 TEST_CASE("strftime_now tells the time that the template was given", "[templates]") {
   // Noon on 15 July 2024 is in that month in every time zone.
   const jinja::Moment moment(std::chrono::microseconds(1'721'044'800'000'042));

@@ -16,7 +16,7 @@ CHATS = [
         ("system", "Be brief."),
         ("user", " Naïve 東京 🙂?\n"),
         ("assistant", "Yes."),
-        ("user", "So?"),
+        ("user", "So?\n\nSay why."),
         ("assistant", "No."),
     ],
 ]
@@ -49,8 +49,9 @@ def test_smollm2s_template_gives_transformers_ids(finetune, train, smollm2, chat
     assert our_ids(finetune, train.configure(model=smollm2, data=only(chats))) == their_ids(smollm2)
 
 
-def test_transformers_renders_the_saved_default_template_as_it_was_trained(finetune, train, gpt2_copy, chats):
+@pytest.mark.parametrize("settings", [{}, {"chat_template": "alpaca"}], ids=["default", "alpaca"])
+def test_transformers_renders_a_saved_built_in_template_as_it_was_trained(finetune, train, gpt2_copy, chats, settings):
     config = json.loads((gpt2_copy / "config.json").read_text())
     (gpt2_copy / "config.json").write_text(json.dumps(config | {"n_positions": 256}))
-    run = train(finetune, model=gpt2_copy, init="random", data=only(chats), training={"steps": 1})
+    run = train(finetune, model=gpt2_copy, init="random", data=only(chats, **settings), training={"steps": 1})
     assert our_ids(finetune, run.config) == their_ids(run.model)

@@ -96,21 +96,24 @@ def test_a_token_that_straddles_the_prompt_and_the_answer_is_trained(read):
         (
             "{% for m in messages %}{{ m.role }}:{{ m.content if loop.last else m.content.split('</think>')[-1] }}"
             "<|im_end|>{% endfor %}{{ 'assistant:' if add_generation_prompt }}",
-            "system:S<|im_end|>user:A <|im_end|>assistant:[B<|im_end|>]"
-            "user:C<|im_end|>assistant:[y</think>D<|im_end|>]",
+            [
+                "system:S<|im_end|>user:A <|im_end|>assistant:[x</think>B<|im_end|>]",
+                "system:S<|im_end|>user:A <|im_end|>assistant:B<|im_end|>"
+                "user:C<|im_end|>assistant:[y</think>D<|im_end|>]",
+            ],
         ),
         # The system prompt moves to the last question, as in Mistral's.
         (
             "{% set last = messages | selectattr('role', 'eq', 'user') | list | last %}{% for m in messages[1:] %}"
             "{% if m.role == 'user' %}({{ messages[0].content if m == last }}{{ m.content | trim }})"
             "{% else %} {{ m.content }}{{ eos_token }}{% endif %}{% endfor %}",
-            "(A)[ x</think>B<|endoftext|>](SC)[ y</think>D<|endoftext|>]",
+            ["(SA)[ x</think>B<|endoftext|>]", "(A) x</think>B<|endoftext|>(SC)[ y</think>D<|endoftext|>]"],
         ),
     ],
 )
 def test_templates_whose_earlier_turns_change_as_the_chat_grows(read, template, expected):
     row = chat(("system", "S"), "A ", "x</think>B", "C", "y</think>D")
-    assert read.rows(row, chat_template=template).texts == [expected]
+    assert read.rows(row, chat_template=template).texts == expected
 
 
 def test_a_call_of_a_tool_is_an_answer(read):

@@ -18,7 +18,7 @@ Value loop_attribute(const Loop& loop, std::string_view name) {
   if (name == "last") return Value::boolean(!loop.has(index + 1));
   if (name == "previtem" && index > 0) return loop.known[index - 1];
   if (name == "nextitem" && loop.has(index + 1)) return loop.known[index + 1];
-  if (name == "depth" || name == "depth0") return Value::integer(name == "depth");
+  if (name == "depth" || name == "depth0") return Value::integer(loop.depth + (name == "depth"));
   if (name != "length" && name != "revindex" && name != "revindex0") return Value::undefined(name);
   loop.has(std::numeric_limits<size_t>::max());
   const std::int64_t count = std::ssize(loop.known);

@@ -37,6 +37,8 @@ struct Call {
 // Whether an argument whose default is None was given as something else.
 inline bool is_given(const Value* argument) { return argument && !argument->is(Kind::none); }
 
+inline bool is_set(const Value* flag) { return flag && flag->truth(); }
+
 using Native = Value (*)(const Call&);
 
 struct Builtin {
@@ -47,18 +49,24 @@ struct Builtin {
 // Null if `table` has no such name.
 Native find_builtin(std::span<const Builtin> table, std::string_view name);
 
+struct Scope;
 struct Statement;
 
 struct Function {
   std::string_view name;
   Native native = nullptr;
   Value self;
-  const Statement* macro = nullptr;  // when not native
+  const Statement* macro = nullptr;    // when not native
+  const Scope* const* home = nullptr;  // where the macro was defined; points to null once that scope has ended
 };
 
-// These two refuse a name that is not implemented.
+// For a name that is not implemented, these two give a function that refuses it: a template may never get there.
 Native find_filter(std::string_view name);
 Native find_test(std::string_view name);
+bool has_filter(std::string_view name);
+// Parts of what find_filter and find_method know. Null for any other name.
+Native find_sequence_filter(std::string_view name);
+Native find_text_method(std::string_view name);
 // Nothing if Python has no such method either.
 std::optional<Value> find_method(Heap& heap, const Value& owner, std::string_view name);
 // Undefined if there is none. `now` is the time that strftime_now tells.

@@ -259,8 +259,9 @@ Expression ExpressionParser::called(Type type, Expression first) {
   std::vector<std::string> keywords;
   if (accept("(")) {
     while (!sees(")")) {
-      if (accept("*") || accept("**")) refuse("unpacking arguments with '*' or '**'");
-      if (!keywords.empty() || sees("=", 1)) {
+      if (sees("*") || sees("**")) {
+        keywords.push_back(take().text);
+      } else if (!keywords.empty() || sees("=", 1)) {
         keywords.push_back(take_name());
         require("=");
       }

@@ -1,11 +1,13 @@
-// Jinja's filters: what follows "|".
+// Jinja's filters, which follow "|", for strings and numbers.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <vector>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "text/jinja/builtins.hpp"
+#include "text/jinja/formatting.hpp"
+#include "text/jinja/json_values.hpp"
 #include "text/jinja/operators.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/jinja/strings.hpp"
@@ -14,41 +16,21 @@
 namespace finetune::jinja {
 namespace {
 
-bool is_set(const Value* flag) { return flag && flag->truth(); }
-
 std::string_view text_of(const Call& call) { return to_text(call.heap, call.self); }
-
-Items items_of(const Call& call) {
-  const Items items = iterate(call.heap, call.self);
-  call.heap.spend(items.size());
-  return items;
-}
-
-// Follows a path such as "function.name" or "calls.0".
-Value follow(Heap& heap, Value value, const Value* path) {
-  if (!is_given(path)) return value;
-  if (!path->is(Kind::text)) return get_item(heap, value, *path);
-  heap.scan(*path);
-  for (std::string_view rest = path->as_text();;) {
-    const std::string_view part = rest.substr(0, rest.find('.'));
-    std::uint32_t index = 0;
-    const auto [end, error] = std::from_chars(part.begin(), part.end(), index);
-    value =
-        get_item(heap, value, error == std::errc() && end == part.end() ? Value::integer(index) : Value::text(part));
-    if (part.size() == rest.size()) return value;
-    rest.remove_prefix(part.size() + 1);
-  }
-}
 
 // An indentation, given as a string or a count of spaces.
 std::string_view indentation(Heap& heap, const Value& width) {
   return (width.is(Kind::text) ? width : apply(heap, Operator::multiply, Value::text(" "), width)).as_text();
 }
 
+Value as_safe_as_self(const Call& call, std::string_view text) {
+  return call.self.is_markup() ? Value::markup(text) : Value::text(text);
+}
+
 Value trim(const Call& call) {
   const auto [characters] = call.take({"chars"});
   const auto unwanted = is_given(characters) ? std::optional(characters->as_text()) : std::nullopt;
-  return Value::text(strip(text_of(call), Ends::both, unwanted));
+  return as_safe_as_self(call, strip(text_of(call), Ends::both, unwanted));
 }
 
 template <std::string (*kChange)(std::string_view)>
@@ -86,7 +68,7 @@ Value indent(const Call& call) {
   for (size_t offset = 0, line = 0; offset < text.size();) {
     const size_t end = offset;
     const char32_t character = next_character(text, offset);
-    if (std::u32string_view(U"\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029").find(character) == kNowhere) continue;
+    if (!is_line_break(character)) continue;
     if (character == '\r' && text[offset] == '\n') ++offset;
     if (line > 0) out += '\n';
     if (line > 0 && (end > line || is_set(blank))) append(out, margin);
@@ -143,7 +125,7 @@ Value to_real(const Call& call) {
 
 Value to_integer(const Call& call) {
   const auto [other, base] = call.take({"default", "base"});
-  if (base) refuse("the filter 'int' with a base");
+  if (base && base->as_integer() != 10) refuse("the filter 'int' with a base");
   if (call.self.is_whole()) return Value::integer(call.self.as_integer());
   if (call.self.is(Kind::text)) {
     if (const auto whole = parse_number<std::int64_t>(call.self.as_text())) return Value::integer(*whole);
@@ -158,173 +140,107 @@ Value absolute(const Call& call) {
   return apply(call.heap, Operator::multiply, call.self, Value::integer(std::signbit(call.alone().as_real()) ? -1 : 1));
 }
 
-Value size(const Call& call) { return Value::integer(length(call.alone())); }
-
-Value first(const Call& call) {
-  const Items items = iterate(call.heap, call.alone());
-  if (items.empty()) return {};
-  if (call.self.is(Kind::iterator)) call.self.as<Items>() = items.subspan(1);
-  return items.front();
+Value rounded(const Call& call) {
+  const auto [precision, method] = call.take({"precision", "method"});
+  const auto digits = static_cast<int>(std::clamp<std::int64_t>(precision ? precision->as_integer() : 0, -300, 300));
+  const std::string_view way = method ? method->as_text() : "common";
+  const double number = call.self.as_real();
+  const double scale = std::pow(10.0, digits);
+  if (way == "ceil") return Value::real(std::ceil(number * scale) / scale);
+  if (way == "floor") return Value::real(std::floor(number * scale) / scale);
+  if (way != "common") throw InputError("'round' has the methods 'common', 'ceil' and 'floor'");
+  if (digits < 0) refuse("rounding to tens or more");
+  if (call.self.is_whole()) return Value::integer(call.self.as_integer());
+  // Python rounds the exact binary value, as printing does.
+  return Value::real(parse_number<double>(fmt::format("{:.{}f}", number, digits)).value_or(number));
 }
 
-Value last(const Call& call) {
-  if (call.alone().is(Kind::iterator)) call.self.fail_kind("a list");
-  const Items items = iterate(call.heap, call.self);
-  return items.empty() ? Value() : items.back();
+Value formatted(const Call& call) {
+  const Value values = call.named.empty() ? Value::sequence(Kind::tuple, call.positional) : Value::dict(call.named);
+  return call.heap.text(format_percent(call.heap, text_of(call), values));
 }
 
-Value reversed(const Call& call) {
-  if (call.alone().is(Kind::text)) {
-    return get_slice(call.heap, call.self, Value::none(), Value::none(), Value::integer(-1));
+Value centered(const Call& call) {
+  const auto [given] = call.take({"width"});
+  const Value width = given ? *given : Value::integer(80);
+  return find_text_method("center")({call.heap, call.name, Value::text(text_of(call)), Items(&width, 1), {}});
+}
+
+Value truncated(const Call& call) {
+  const auto [given_most, mid_word, given_end, leeway] = call.take({"length", "killwords", "end", "leeway"});
+  const std::int64_t most = given_most ? given_most->as_integer() : 255;
+  const Value end = given_end ? *given_end : Value::text("...");
+  if (most < length(end)) throw InputError("'truncate' is given a length that its ending does not fit");
+  if (length(call.self) - most <= (is_given(leeway) ? leeway->as_integer() : 5)) return call.self;
+  std::string_view text = call.self.as_text();
+  text = text.substr(0, skip_characters(text, most - length(end)));
+  return call.heap.text(is_set(mid_word) ? text : text.substr(0, text.rfind(' ')), end.as_text());
+}
+
+Value word_count(const Call& call) {
+  const std::string_view text = to_text(call.heap, call.alone());
+  std::int64_t words = 0;
+  bool inside = false;
+  for (size_t offset = 0; offset < text.size();) {
+    const char32_t character = next_character(text, offset);
+    const bool was_inside = std::exchange(inside, is_letter(character) || is_numeral(character) || character == '_');
+    words += inside && !was_inside;
   }
-  const Items items = items_of(call);
-  return call.heap.sequence(call.self.is(Kind::iterator) ? Kind::list : Kind::iterator,
-                            std::vector(items.rbegin(), items.rend()));
+  return Value::integer(words);
 }
 
-Value join(const Call& call) {
-  const auto [given, path] = call.take({"d", "attribute"});
-  const std::string_view separator = given ? to_text(call.heap, *given) : "";
-  const Items items = items_of(call);
-  std::string text;
-  for (const Value& item : items) {
-    if (&item != items.data()) append(text, separator);
-    append(text, to_text(call.heap, follow(call.heap, item, path)));
-  }
-  return call.heap.text(text);
+Value attribute(const Call& call) {
+  const std::string_view name = call.take({"name"}, 1)[0]->as_text();
+  if (!call.self.is(Kind::dict)) return get_attribute(call.heap, call.self, name);
+  return find_method(call.heap, call.self, name).value_or(Value::undefined(name));
 }
 
-Items pairs_in(const Call& call) {
-  if (!call.self.is(Kind::dict)) call.self.fail_kind("a dict");
-  return pairs_of(call.heap, call.self.entries());
+// transformers has no such filter, but templates that were written for other engines use it.
+Value parsed(const Call& call) {
+  call.heap.spend(call.alone().as_text().size());
+  return copy_of_json(call.heap, parse_json(call.self.as_text(), "the text given to 'from_json'"));
 }
 
-Value pairs(const Call& call) {
-  return call.heap.object(Kind::iterator, call.alone().is(Kind::undefined) ? Items() : pairs_in(call));
-}
+Value escaped(const Call& call) { return escape_html(call.heap, call.alone()); }
 
-// Jinja2's filters that pick from a sequence take any false value, even none, for an empty one.
-Items items_if_any(const Call& call) { return call.self.truth() ? items_of(call) : Items(); }
-
-template <bool kKeep, bool kByAttribute>
-Value pick(const Call& call) {
-  if (kByAttribute && call.positional.empty()) throw InputError("'{}' needs the name of an attribute", call.name);
-  const Value* path = kByAttribute ? call.positional.data() : nullptr;
-  const Items rest = call.positional.subspan(kByAttribute);
-  std::vector<Value> kept;
-  for (const Value& item : items_if_any(call)) {
-    Value verdict = follow(call.heap, item, path);
-    if (!rest.empty()) {
-      verdict = find_test(rest[0].as_text())({call.heap, rest[0].as_text(), verdict, rest.subspan(1), call.named});
-    }
-    if (verdict.truth() == kKeep) kept.push_back(item);
-  }
-  return call.heap.sequence(Kind::iterator, kept);
-}
-
-Value map(const Call& call) {
-  const Heap::Level level(call.heap);
-  std::vector<Value> results;
-  for (const Value& item : items_if_any(call)) {
-    if (call.positional.empty()) {
-      const auto [path, other] = call.take({"attribute", "default"}, 1);
-      const Value found = follow(call.heap, item, path);
-      results.push_back(found.is(Kind::undefined) && is_given(other) ? *other : found);
-    } else {
-      const std::string_view name = call.positional[0].as_text();
-      call.heap.scan(item);
-      results.push_back(find_filter(name)({call.heap, name, item, call.positional.subspan(1), call.named}));
-    }
-  }
-  return call.heap.sequence(Kind::iterator, results);
-}
-
-Value key_of(Heap& heap, const Value& item, const Value* path, const Value* case_sensitive) {
-  const Value key = follow(heap, item, path);
-  heap.scan(key);
-  return key.is(Kind::text) && !is_set(case_sensitive) ? heap.text(to_lower(key.as_text())) : key;
-}
-
-Value sorted(Heap& heap, Items items, const Value* path, const Value* case_sensitive, const Value* reverse) {
-  const std::span<Entry> keyed = heap.allocate<Entry>(items.size());
-  std::ranges::transform(items, keyed.begin(), [&](const Value& item) {
-    return Entry{key_of(heap, item, path, case_sensitive), item};
-  });
-  std::stable_sort(keyed.begin(), keyed.end(), [&](const Entry& left, const Entry& right) {
-    if (equal(heap, left.key, right.key)) return false;
-    return is_set(reverse) ? std::is_lt(order(heap, right.key, left.key))
-                           : std::is_lt(order(heap, left.key, right.key));
-  });
-  const std::span<Value> result = heap.allocate<Value>(items.size());
-  std::ranges::transform(keyed, result.begin(), &Entry::value);
-  return Value::sequence(Kind::list, result);
-}
-
-Value sort(const Call& call) {
-  const auto [reverse, case_sensitive, path] = call.take({"reverse", "case_sensitive", "attribute"});
-  if (path && path->is(Kind::text) && path->as_text().find(',') != kNowhere) refuse("sorting by several attributes");
-  return sorted(call.heap, items_of(call), path, case_sensitive, reverse);
-}
-
-Value dictsort(const Call& call) {
-  const auto [case_sensitive, by, reverse] = call.take({"case_sensitive", "by", "reverse"});
-  const std::string_view part = by ? by->as_text() : "key";
-  if (part != "key" && part != "value") throw InputError("'dictsort' sorts by 'key' or by 'value'");
-  const Value place = Value::integer(part == "value");
-  return sorted(call.heap, pairs_in(call), &place, case_sensitive, reverse);
-}
-
-Value unique(const Call& call) {
-  const auto [case_sensitive, path] = call.take({"case_sensitive", "attribute"});
-  std::vector<Entry> seen;
-  std::vector<Value> kept;
-  for (const Value& item : items_of(call)) {
-    const Value key = key_of(call.heap, item, path, case_sensitive);
-    if (find_entry(call.heap, seen, key)) continue;
-    seen.push_back({key, item});
-    kept.push_back(item);
-  }
-  return call.heap.sequence(Kind::iterator, kept);
-}
+Value missing_filter(const Call& call) { refuse(fmt::format("the filter '{}'", call.name.substr(0, 80))); }
 
 constexpr Builtin kFilters[] = {
     {"abs", absolute},
+    {"attr", attribute},
     {"capitalize", recased<capitalize>},
-    {"count", size},
+    {"center", centered},
     {"d", fallback},
     {"default", fallback},
-    {"dictsort", dictsort},
-    {"first", first},
+    {"e", escaped},
+    {"escape", escaped},
     {"float", to_real},
+    {"forceescape", [](const Call& call) { return escape_html(call.heap, Value::text(text_of(call))); }},
+    {"format", formatted},
+    {"from_json", parsed},
+    {"fromjson", parsed},
     {"indent", indent},
     {"int", to_integer},
-    {"items", pairs},
-    {"join", join},
-    {"last", last},
-    {"length", size},
-    {"list", [](const Call& call) { return Value::sequence(Kind::list, iterate(call.heap, call.alone())); }},
     {"lower", recased<to_lower>},
-    {"map", map},
-    {"reject", pick<false, false>},
-    {"rejectattr", pick<false, true>},
     {"replace", replaced},
-    {"reverse", reversed},
-    {"select", pick<true, false>},
-    {"selectattr", pick<true, true>},
-    {"sort", sort},
-    {"string", [](const Call& call) { return Value::text(to_text(call.heap, call.alone())); }},
+    {"round", rounded},
+    {"safe", [](const Call& call) { return Value::markup(to_text(call.heap, call.alone())); }},
+    {"string", [](const Call& call) { return as_safe_as_self(call, to_text(call.heap, call.alone())); }},
     {"title", recased<to_title>},
     {"tojson", tojson},
     {"trim", trim},
-    {"unique", unique},
-    {"upper", recased<to_upper>}};
+    {"truncate", truncated},
+    {"upper", recased<to_upper>},
+    {"wordcount", word_count}};
 
 }  // namespace
 
 Native find_filter(std::string_view name) {
-  const Native filter = find_builtin(kFilters, name);
-  if (!filter) refuse(fmt::format("the filter '{}'", name));
-  return filter;
+  if (const Native filter = find_builtin(kFilters, name)) return filter;
+  const Native filter = find_sequence_filter(name);
+  return filter ? filter : missing_filter;
 }
+
+bool has_filter(std::string_view name) { return find_filter(name) != missing_filter; }
 
 }  // namespace finetune::jinja

@@ -1,4 +1,4 @@
-// How arguments are bound, and the functions that every template has.
+// The functions that every template has.
 #include <algorithm>
 #include <ctime>
 #include <vector>
@@ -81,6 +81,20 @@ Value strftime_now(const Call& call) {
   return call.heap.text({text.data() + 1, size - 1});
 }
 
+// `call.self` is a namespace that holds the separator.
+Value join_next(const Call& call) {
+  const bool used = get_attribute(call.heap, call.alone(), "used").truth();
+  set_attribute(call.heap, call.self, "used", Value::boolean(true));
+  return used ? get_attribute(call.heap, call.self, "sep") : Value::text("");
+}
+
+Value joiner(const Call& call) {
+  const auto [separator] = call.take({"sep"});
+  const Value state = call.heap.object(Kind::name_space, Entries());
+  set_attribute(call.heap, state, "sep", separator ? *separator : Value::text(", "));
+  return call.heap.object(Kind::function, Function{call.name, join_next, state});
+}
+
 Value missing_function(const Call& call) { refuse(fmt::format("the function '{}'", call.name)); }
 
 constexpr Builtin kGlobals[] = {{"raise_exception", raise_exception},
@@ -89,24 +103,10 @@ constexpr Builtin kGlobals[] = {{"raise_exception", raise_exception},
                                 {"dict", dict},
                                 {"strftime_now", strftime_now},
                                 {"cycler", missing_function},
-                                {"joiner", missing_function},
+                                {"joiner", joiner},
                                 {"lipsum", missing_function}};
 
 }  // namespace
-
-void Call::bind(std::span<const std::string_view> names, std::span<const Value*> arguments, size_t required) const {
-  if (positional.size() > names.size()) throw InputError("'{}' is given too many arguments", name);
-  for (size_t index = 0; index < positional.size(); ++index) arguments[index] = &positional[index];
-  for (const Entry& entry : named) {
-    const size_t index = std::find(names.begin(), names.end(), entry.key.as_text()) - names.begin();
-    if (index == names.size()) throw InputError("'{}' has no argument '{}'", name, entry.key.as_text());
-    if (arguments[index]) throw InputError("'{}' is given '{}' twice", name, names[index]);
-    arguments[index] = &entry.value;
-  }
-  for (size_t index = 0; index < required; ++index) {
-    if (!arguments[index]) throw InputError("'{}' needs the argument '{}'", name, names[index]);
-  }
-}
 
 Native find_builtin(std::span<const Builtin> table, std::string_view name) {
   const auto found = std::ranges::find(table, name, &Builtin::name);

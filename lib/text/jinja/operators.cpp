@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/error.hpp"
+#include "text/jinja/formatting.hpp"
 #include "text/jinja/printing.hpp"
 #include "text/jinja/strings.hpp"
 
@@ -82,7 +83,10 @@ Value arithmetic(Heap& heap, Operator operation, const Value& left, const Value&
                  : Value::real(real_arithmetic(operation, left.as_real(), right.as_real()));
   }
   if (operation == Operator::add) {
-    if (left.is(Kind::text) && right.is(Kind::text)) return heap.text(left.as_text(), right.as_text());
+    if (left.is(Kind::text) && right.is(Kind::text)) {
+      if (!left.is_markup() && !right.is_markup()) return heap.text(left.as_text(), right.as_text());
+      return Value::markup(heap.text(escape_html(heap, left).as_text(), escape_html(heap, right).as_text()).as_text());
+    }
     if (!is_list_or_tuple(left) || left.kind() != right.kind()) fail_operands("add", left, right);
     return heap.sequence(left.kind(), left.items(), right.items());
   }
@@ -90,7 +94,8 @@ Value arithmetic(Heap& heap, Operator operation, const Value& left, const Value&
     const auto& [value, times] = left.is_whole() ? std::pair(right, left) : std::pair(left, right);
     if (value.is(Kind::text) || is_list_or_tuple(value)) return repeat(heap, value, times.as_integer());
   }
-  if (operation == Operator::modulo && left.is(Kind::text)) refuse("formatting a string with '%'");
+  if (operation == Operator::modulo && left.is(Kind::text))
+    return heap.text(format_percent(heap, left.as_text(), right));
   fail_operands("do arithmetic on", left, right);
 }
 

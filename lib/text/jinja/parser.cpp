@@ -55,35 +55,35 @@ class StatementParser : ExpressionParser {
   }
 
  private:
-  // What encloses the statement being read, not counting "if".
-  enum class Place { top, loop, other };
-
   void read_tag(Statement& statement) {
     const std::string tag = take_name();
     if (tag == "if") return read_condition(statement);
     if (tag == "for") return read_loop(statement);
     if (tag == "set") return read_assignment(statement);
     if (tag == "macro") return read_macro(statement);
+    if (tag == "call") return read_call(statement);
+    if (tag == "with") return read_scope(statement);
+    if (tag == "print") return statement.expressions.push_back(expression());
     if (tag == "generation") return read_capture(statement, node(Expression::Type::captured), "endgeneration");
     if (tag == "filter") return read_capture(statement, filtered(node(Expression::Type::captured)), "endfilter");
     if (tag == "break" || tag == "continue") {
-      if (place_ != Place::loop) throw InputError("'{}' is not directly inside a loop", tag);
+      if (!in_loop_) throw InputError("'{}' is not directly inside a loop", tag);
       statement.type = tag == "break" ? Type::leave : Type::next;
       return;
     }
-    if (is_among({"autoescape", "block", "call", "extends", "from", "import", "include", "print", "with"}, tag)) {
+    if (is_among({"autoescape", "block", "extends", "from", "import", "include"}, tag)) {
       refuse(fmt::format("the tag '{}'", tag));
     }
     throw InputError("unexpected tag '{}'", tag.substr(0, 80));
   }
 
   // Reads the rest of a tag and the block that it opens.
-  Block body(Words endings, Place place) {
+  Block body(Words endings, bool in_loop) {
     accept(":");
     require("%}");
-    const Place outer = std::exchange(place_, place);
+    const bool outer = std::exchange(in_loop_, in_loop);
     Block statements = block(endings);
-    place_ = outer;
+    in_loop_ = outer;
     return statements;
   }
 
@@ -91,9 +91,9 @@ class StatementParser : ExpressionParser {
     statement.type = Type::condition;
     do {
       statement.expressions.push_back(tuple(false));
-      statement.blocks.push_back(body({"elif", "else", "endif"}, place_));
+      statement.blocks.push_back(body({"elif", "else", "endif"}, in_loop_));
     } while (accept("elif"));
-    if (accept("else")) statement.blocks.push_back(body({"endif"}, place_));
+    if (accept("else")) statement.blocks.push_back(body({"endif"}, in_loop_));
     take();
   }
 
@@ -105,10 +105,9 @@ class StatementParser : ExpressionParser {
     statement.expressions.push_back(tuple(false));
     statement.expressions.push_back(std::move(names));
     if (accept("if")) statement.expressions.push_back(expression());
-    if (accept("recursive")) refuse("a recursive loop");
-    statement.blocks.push_back(body({"else", "endfor"}, Place::loop));
-    statement.blocks.push_back(accept("else") ? body({"endfor"}, place_ == Place::loop ? place_ : Place::other)
-                                              : Block());
+    statement.recursive = accept("recursive");
+    statement.blocks.push_back(body({"else", "endfor"}, /*in_loop=*/true));
+    statement.blocks.push_back(accept("else") ? body({"endfor"}, in_loop_ && !statement.recursive) : Block());
     take();
   }
 
@@ -119,7 +118,7 @@ class StatementParser : ExpressionParser {
       take();
       names.text = take_name();
     }
-    if (place_ == Place::loop && mentions(names, "loop")) throw InputError("cannot assign to 'loop'");
+    if (in_loop_ && mentions(names, "loop")) throw InputError("cannot assign to 'loop'");
     if (accept("=")) {
       statement.expressions.push_back(tuple());
     } else {
@@ -131,29 +130,61 @@ class StatementParser : ExpressionParser {
   void read_capture(Statement& statement, Expression value, std::string_view ending) {
     while (ending != "endgeneration" && accept("|")) value = filtered(std::move(value));
     statement.expressions.push_back(std::move(value));
-    statement.blocks.push_back(body({ending}, Place::other));
+    statement.blocks.push_back(body({ending}, /*in_loop=*/false));
     take();
   }
 
-  void read_macro(Statement& statement) {
-    // So a macro never outlives the variables that it sees.
-    if (place_ != Place::top) refuse("a macro inside a loop, a macro or a captured block");
-    statement.type = Type::macro;
-    statement.name = variable().text;
-    require("(");
-    while (!accept(")")) {
-      if (!statement.parameters.empty()) require(",");
-      statement.parameters.push_back(variable().text);
-      if (!sees("=") && statement.expressions.empty()) continue;
+  void read_scope(Statement& statement) {
+    statement.type = Type::scope;
+    while (!sees("%}")) {
+      if (!statement.expressions.empty()) require(",");
+      Expression names = target();
       require("=");
       statement.expressions.push_back(expression());
+      statement.expressions.push_back(std::move(names));
     }
-    statement.blocks.push_back(body({"endmacro"}, Place::other));
-    for (const std::string_view special : {"varargs", "kwargs", "caller"}) {
-      if (std::ranges::count(statement.parameters, special) == 0 && mentions(statement.blocks[0], special)) {
-        refuse(fmt::format("'{}' in the macro '{}'", special, statement.name));
-      }
+    statement.blocks.push_back(body({"endwith"}, in_loop_));
+    take();
+  }
+
+  void read_macro(Statement& macro) {
+    macro.name = variable().text;
+    read_parameters(macro);
+    read_macro_body(macro, "endmacro");
+  }
+
+  void read_call(Statement& statement) {
+    Statement caller;
+    caller.line = statement.line;
+    caller.name = "caller";
+    if (sees("(")) read_parameters(caller);
+    statement.type = Type::call;
+    statement.expressions.push_back(expression());
+    if (statement.expressions[0].type != Expression::Type::call) throw InputError("'call' needs a call of a macro");
+    read_macro_body(caller, "endcall");
+    statement.blocks.emplace_back().push_back(std::move(caller));
+  }
+
+  void read_parameters(Statement& macro) {
+    require("(");
+    while (!accept(")")) {
+      if (!macro.parameters.empty()) require(",");
+      macro.parameters.push_back(variable().text);
+      if (!sees("=") && macro.expressions.empty()) continue;
+      require("=");
+      macro.expressions.push_back(expression());
     }
+  }
+
+  void read_macro_body(Statement& macro, std::string_view ending) {
+    macro.type = Type::macro;
+    macro.blocks.push_back(body({ending}, /*in_loop=*/false));
+    const auto reads = [&](std::string_view name) {
+      return std::ranges::count(macro.parameters, name) == 0 && mentions(macro.blocks[0], name);
+    };
+    macro.takes_varargs = reads("varargs");
+    macro.takes_kwargs = reads("kwargs");
+    macro.takes_caller = reads("caller");
     take();
   }
 
@@ -177,7 +208,7 @@ class StatementParser : ExpressionParser {
     return node(Expression::Type::tuple, std::move(parts));
   }
 
-  Place place_ = Place::top;
+  bool in_loop_ = false;  // directly, not counting "if" and "with"
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "core/error.hpp"
 #include "text/jinja/builtins.hpp"
 #include "text/jinja/operators.hpp"
+#include "text/jinja/printing.hpp"
 
 namespace finetune::jinja {
 namespace {
@@ -34,9 +35,16 @@ Value has_parity(const Call& call) {
 
 Value same_as(const Call& call) {
   const Value& other = *call.take({"other"}, 1)[0];
-  if (!other.is(Kind::none) && !other.is(Kind::boolean)) refuse("'sameas' with anything but none, true or false");
-  return Value::boolean(call.self.kind() == other.kind() && call.self.truth() == other.truth());
+  if (other.is(Kind::text)) refuse("'sameas' with a string");
+  return Value::boolean(call.self.is_same_object(other));
 }
+
+Value has_case(const Call& call) {
+  const Native method = find_text_method(call.name == "upper" ? "isupper" : "islower");
+  return method({call.heap, call.name, Value::text(to_text(call.heap, call.alone())), {}, {}});
+}
+
+Value missing_test(const Call& call) { refuse(fmt::format("the test '{}'", call.name.substr(0, 80))); }
 
 // An undefined value has a length, items and a call, though the last two fail, and so passes three of these.
 constexpr Builtin kTests[] = {
@@ -59,6 +67,11 @@ constexpr Builtin kTests[] = {
     {"odd", has_parity<1>},
     {"divisibleby", [](const Call& call) { return leaves(call, *call.take({"num"}, 1)[0], 0); }},
     {"sameas", same_as},
+    {"lower", has_case},
+    {"upper", has_case},
+    {"escaped", [](const Call& call) { return Value::boolean(call.alone().is_markup()); }},
+    {"filter", [](const Call& call) { return Value::boolean(has_filter(call.alone().as_text())); }},
+    {"test", [](const Call& call) { return Value::boolean(find_test(call.alone().as_text()) != missing_test); }},
     {"in", compares<Operator::in>},
     {"==", compares<Operator::equal>},
     {"eq", compares<Operator::equal>},
@@ -80,8 +93,7 @@ constexpr Builtin kTests[] = {
 
 Native find_test(std::string_view name) {
   const Native test = find_builtin(kTests, name);
-  if (!test) refuse(fmt::format("the test '{}'", name));
-  return test;
+  return test ? test : missing_test;
 }
 
 }  // namespace finetune::jinja

@@ -159,6 +159,10 @@ class JsonWriter {
 std::string_view to_text(Heap& heap, const Value& value) {
   if (value.is(Kind::text)) return value.as_text();
   if (value.is(Kind::undefined)) return "";
+  return to_repr(heap, value);
+}
+
+std::string_view to_repr(Heap& heap, const Value& value) {
   std::string out;
   write_repr(heap, out, value);
   return heap.text(out).as_text();

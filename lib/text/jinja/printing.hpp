@@ -9,8 +9,9 @@
 
 namespace finetune::jinja {
 
-// str(value), which lasts as long as the rendering.
+// str(value) and repr(value), which last as long as the rendering.
 std::string_view to_text(Heap& heap, const Value& value);
+std::string_view to_repr(Heap& heap, const Value& value);
 
 struct JsonStyle {
   bool ensure_ascii = false;

@@ -67,6 +67,20 @@ std::string lower_from(std::string_view text, size_t offset) {
 
 bool is_space(char32_t character) { return (character >= 0x1c && character <= 0x20) || is_white_space(character); }
 
+bool is_line_break(char32_t character) {
+  return std::u32string_view(U"\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029").find(character) != kNowhere;
+}
+
+bool is_letter(char32_t character) {
+  return category(character) >= UTF8PROC_CATEGORY_LU && category(character) <= UTF8PROC_CATEGORY_LO;
+}
+
+bool is_numeral(char32_t character) {
+  return category(character) >= UTF8PROC_CATEGORY_ND && category(character) <= UTF8PROC_CATEGORY_NO;
+}
+
+bool is_decimal(char32_t character) { return category(character) == UTF8PROC_CATEGORY_ND; }
+
 size_t count_characters(std::string_view text) { return std::count_if(text.begin(), text.end(), starts_character); }
 
 size_t skip_characters(std::string_view text, size_t count) {

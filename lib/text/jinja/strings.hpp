@@ -13,6 +13,12 @@ inline constexpr size_t kNowhere = std::string_view::npos;
 
 // str.isspace, which is also \s.
 bool is_space(char32_t character);
+// Where str.splitlines splits.
+bool is_line_break(char32_t character);
+// By Unicode's categories: L, N and Nd.
+bool is_letter(char32_t character);
+bool is_numeral(char32_t character);
+bool is_decimal(char32_t character);
 size_t count_characters(std::string_view text);
 // The offset that lies `count` characters into `text`, or its size.
 size_t skip_characters(std::string_view text, size_t count);

@@ -42,7 +42,7 @@ struct Expression {
   Native builtin = nullptr;
   std::vector<Expression> operands;
   std::vector<Operator> operators;
-  std::vector<std::string> keywords;  // the names of the last arguments
+  std::vector<std::string> keywords;  // the names of the last arguments; "*" and "**" unpack theirs
 };
 
 struct Statement;
@@ -56,6 +56,8 @@ struct Statement {
     condition,  // a test for each branch; the branches, then perhaps "else"
     loop,       // sequence, target, perhaps a condition; body, "else"
     macro,      // the defaults of the last parameters; body
+    call,       // a call; the macro that is passed to it as `caller`
+    scope,      // values and targets in turn; body
     next,       // "continue"
     leave       // "break"
   };
@@ -66,6 +68,11 @@ struct Statement {
   std::vector<Block> blocks;
   std::string name;  // of a macro
   std::vector<std::string> parameters;
+  // Which of "varargs", "kwargs" and "caller" a macro reads, and so accepts.
+  bool takes_varargs = false;
+  bool takes_kwargs = false;
+  bool takes_caller = false;
+  bool recursive = false;  // of a loop
 };
 
 // `line` follows the work, so that the caller can say where an InputError arose.

@@ -4,24 +4,12 @@
 
 #include "core/error.hpp"
 #include "core/wording.hpp"
+#include "text/jinja/arguments.hpp"
 #include "text/jinja/printing.hpp"
+#include "text/jinja/scope.hpp"
 
 namespace finetune::jinja {
 namespace {
-
-// The variables of the template, of one pass through a loop, of a macro's call or of a captured block.
-struct Scope {
-  explicit Scope(const Scope* enclosing) : outer(enclosing) {}
-
-  void set(std::string_view name, const Value& value) {
-    const auto found = std::ranges::find(variables, name, &Variable::first);
-    (found == variables.end() ? variables.emplace_back() : *found) = {name, value};
-  }
-
-  using Variable = std::pair<std::string_view, Value>;
-  const Scope* outer;
-  std::vector<Variable> variables;
-};
 
 class Renderer {
  public:
@@ -63,17 +51,33 @@ class Renderer {
         }
         break;
       case Type::loop:
-        return run_loop(statement, scope);
+        return run_loop(statement, evaluate(statement.expressions[0], scope), 0, scope);
       case Type::macro:
         heap_.spend(scope.variables.size());
-        scope.set(statement.name, heap_.object(Kind::function, Function{statement.name, nullptr, {}, &statement}));
+        scope.set(statement.name, define(statement, scope));
         break;
+      case Type::call: {
+        const Entry caller = {Value::text("caller"), define(statement.blocks[0][0], scope)};
+        append(out_, to_text(heap_, call(statement.expressions[0], scope, &caller)));
+        break;
+      }
+      case Type::scope: {
+        Scope inner(&scope);
+        for (size_t value = 0; value < statement.expressions.size(); value += 2) {
+          assign(statement.expressions[value + 1], evaluate(statement.expressions[value], scope), inner);
+        }
+        return run(statement.blocks[0], inner);
+      }
       case Type::next:
         return Flow::next;
       case Type::leave:
         return Flow::leave;
     }
     return Flow::onward;
+  }
+
+  Value define(const Statement& macro, Scope& scope) {
+    return heap_.object(Kind::function, Function{macro.name, nullptr, {}, &macro, scope.handle(heap_)});
   }
 
   Value value_of(const Statement& statement, const Scope& scope) {
@@ -86,6 +90,10 @@ class Renderer {
   Value capture(const Block& block, Scope& scope) {
     const size_t start = out_.size();
     run(block, scope);
+    return take_output(start);
+  }
+
+  Value take_output(size_t start) {
     const Value text = heap_.text(std::string_view(out_).substr(start));
     out_.resize(start);
     return text;
@@ -112,9 +120,9 @@ class Renderer {
     }
   }
 
-  Flow run_loop(const Statement& statement, Scope& scope) {
+  Flow run_loop(const Statement& statement, const Value& sequence, std::int64_t depth, Scope& scope) {
     const Expression& target = statement.expressions[1];
-    Items waiting = iterate(heap_, evaluate(statement.expressions[0], scope));
+    Items waiting = iterate(heap_, sequence);
     const Value variable = heap_.object(Kind::loop, Loop{waiting});
     auto& loop = variable.as<Loop>();
 
@@ -135,6 +143,13 @@ class Renderer {
       };
       loop = {{}, 0, &fetch};
     }
+    const std::function<Value(const Value&)> recurse = [&](const Value& children) {
+      const size_t start = out_.size();
+      run_loop(statement, children, depth + 1, scope);
+      return take_output(start);
+    };
+    loop.recurse = statement.recursive ? &recurse : nullptr;
+    loop.depth = depth;
 
     // Jinja2 runs "else" unless some pass reached the end of the body.
     bool finished_a_pass = false;
@@ -150,6 +165,7 @@ class Renderer {
       finished_a_pass |= flow == Flow::onward;
     }
     loop.fetch = nullptr;  // a namespace may keep `loop`
+    loop.recurse = nullptr;
     inner.variables.clear();
     return finished_a_pass ? Flow::onward : run(statement.blocks[1], inner);
   }
@@ -244,37 +260,35 @@ class Renderer {
     return result;
   }
 
-  Value call(const Expression& expression, const Scope& scope) {
+  Value call(const Expression& expression, const Scope& scope, const Entry* caller = nullptr) {
     const Items values = evaluate_all(expression.operands, scope);
-    const std::span<Entry> named = heap_.allocate<Entry>(expression.keywords.size());
-    for (size_t index = 0; index < named.size(); ++index) {
-      named[index] = {Value::text(expression.keywords[index]), values.last(named.size())[index]};
-    }
     line_ = expression.line;
+    Call call = arrange_call(heap_, values, expression.keywords, caller);
     Function function{expression.text, expression.builtin, values[0]};
     if (expression.type == Expression::Type::call) {
+      if (const auto* recurse = values[0].is(Kind::loop) ? values[0].as<Loop>().recurse : nullptr) {
+        call.name = "loop";
+        return (*recurse)(*call.take({"iterable"}, 1)[0]);
+      }
       if (!values[0].is(Kind::function)) values[0].fail_kind("a function");
       function = values[0].as<Function>();
     }
-    const Call call{heap_, function.name, function.self, values.subspan(1, values.size() - 1 - named.size()), named};
-    if (function.macro) return call_macro(*function.macro, call);
+    call.name = function.name;
+    call.self = function.self;
+    if (function.macro) return call_macro(function, call);
     heap_.scan(call.self);
     for (const Value& argument : values.subspan(1)) heap_.scan(argument);
     return function.native(call);
   }
 
-  Value call_macro(const Statement& macro, const Call& call) {
-    const std::vector<std::string_view> names(macro.parameters.begin(), macro.parameters.end());
-    std::vector<const Value*> arguments(names.size());
-    heap_.spend(8 + names.size() * (1 + call.named.size()));
-    call.bind(names, arguments, 0);
-    Scope scope(&top_);
-    for (size_t index = 0; index < names.size(); ++index) {
-      scope.variables.emplace_back(names[index], arguments[index] ? *arguments[index] : Value::undefined(names[index]));
-    }
-    const size_t first_default = names.size() - macro.expressions.size();
-    for (size_t index = first_default; index < names.size(); ++index) {
-      if (!arguments[index]) scope.variables[index].second = evaluate(macro.expressions[index - first_default], scope);
+  Value call_macro(const Function& function, const Call& call) {
+    if (!*function.home) refuse("calling a macro outside the block that defines it");
+    const Statement& macro = *function.macro;
+    Scope scope(*function.home);
+    const std::vector<bool> given = bind_parameters(macro, call, scope);
+    const size_t first_default = given.size() - macro.expressions.size();
+    for (size_t index = first_default; index < given.size(); ++index) {
+      if (!given[index]) scope.set(macro.parameters[index], evaluate(macro.expressions[index - first_default], scope));
     }
     return capture(macro.blocks[0], scope);
   }

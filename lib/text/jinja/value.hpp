@@ -56,6 +56,12 @@ class Value {
   static Value integer(std::int64_t number) { return {Kind::integer, nullptr, static_cast<std::uint64_t>(number)}; }
   static Value real(double number) { return {Kind::real, nullptr, std::bit_cast<std::uint64_t>(number)}; }
   static Value text(std::string_view text) { return {Kind::text, text.data(), text.size()}; }
+  // A string that is marked safe. Adding another string to it escapes that one's HTML.
+  static Value markup(std::string_view text) {
+    Value made = Value::text(text);
+    made.markup_ = true;
+    return made;
+  }
   static Value sequence(Kind kind, Items items) { return {kind, items.data(), items.size()}; }
   static Value dict(Entries entries);
   // An iterator is an Items, a namespace an Entries, a loop a Loop and a function a Function.
@@ -63,6 +69,7 @@ class Value {
 
   Kind kind() const { return kind_; }
   bool is(Kind kind) const { return kind_ == kind; }
+  bool is_markup() const { return markup_; }
   bool is_whole() const { return is(Kind::boolean) || is(Kind::integer); }
   bool is_number() const { return is_whole() || is(Kind::real); }
   bool is_indexed() const { return is(Kind::list) || is(Kind::tuple) || is(Kind::range); }
@@ -81,7 +88,9 @@ class Value {
   Object& as() const {
     return *static_cast<Object*>(const_cast<void*>(data_));
   }
-  bool is_same_object(const Value& other) const { return kind_ == other.kind_ && data_ == other.data_; }
+  bool is_same_object(const Value& other) const {
+    return kind_ == other.kind_ && data_ == other.data_ && bits_ == other.bits_;
+  }
 
   // "a string", or "the undefined 'x'".
   std::string description() const;
@@ -91,6 +100,7 @@ class Value {
   std::string_view characters() const { return {static_cast<const char*>(data_), bits_}; }
 
   Kind kind_ = Kind::undefined;
+  bool markup_ = false;
   const void* data_ = nullptr;
   std::uint64_t bits_ = 0;  // a size or a number
 };
@@ -107,7 +117,10 @@ inline Entries Value::entries() const { return {static_cast<const Entry*>(data_)
 struct Loop {
   Items known;
   size_t index = 0;
-  const std::function<bool()>* fetch = nullptr;  // adds an item to `known`, if there is one
+  const std::function<bool()>* fetch = nullptr;                 // adds an item to `known`, if there is one
+  const std::function<Value(const Value&)>* recurse = nullptr;  // what loop(items) does in a recursive loop
+  std::int64_t depth = 0;
+  Value last_change;  // the arguments of the last loop.changed()
 
   bool has(size_t position) const {
     while (position >= known.size() && fetch && (*fetch)()) continue;
