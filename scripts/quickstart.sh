@@ -27,7 +27,6 @@ if ((status == 2)); then
   say "The hub is out of reach or would not give distilgpt2, so a tiny bundled model will learn from scratch instead"
   run=quickstart-offline
   # The first step of a warm-up has a learning rate of zero, so this saves the model as it starts.
-  rm -rf "runs/$run-untrained"
   "$finetune" --config "configs/$run.json" --set training.steps=1 --set output="$root/runs/$run-untrained"
   before=$(write_with "runs/$run-untrained/model" | tr -cd '[:print:]\n')
 elif ((status != 0)); then
@@ -35,7 +34,6 @@ elif ((status != 0)); then
 fi
 
 say "Training: finetune --config configs/$run.json"
-rm -rf "runs/$run"
 "$finetune" --config "configs/$run.json"
 after=$(write_with "runs/$run/model")
 

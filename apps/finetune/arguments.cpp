@@ -45,8 +45,18 @@ void add_model(CLI::App& command, std::string& model) {
   command.add_option("--model", model, "A Hugging Face folder or hub name")->required();
 }
 
-void add_adapter(CLI::App& command, std::string& adapter) {
-  command.add_option("--adapter", adapter, "A LoRA adapter for the model, as a PEFT folder or hub name");
+void add_model_and_adapter(CLI::App& command, ModelChoice& choice) {
+  add_model(command, choice.model);
+  command.add_option("--adapter", choice.adapter, "A LoRA adapter for the model, as a PEFT folder or hub name");
+  add_choice(command, "--base", choice.nf4, {{"nf4", true}, {"original", false}},
+             "The form of the model's weights; by default that which the adapter was trained on");
+}
+
+template <class T>
+CLI::Option* add_optional(CLI::App& command, const std::string& flag, std::optional<T>& value,
+                          const std::string& help) {
+  return command.add_option_function<T>(
+      flag, [&value](const T& given) { value = given; }, help);
 }
 
 void add_device(CLI::App& command, DeviceOptions& options) {
@@ -60,43 +70,39 @@ void add_device(CLI::App& command, DeviceOptions& options) {
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
-  GenerationOptions& generation = options.generation;
-  SamplingOptions& sampling = generation.sampling;
-  sampling.seed = std::random_device()();
-  add_model(command, options.model);
-  add_adapter(command, options.adapter);
+  GenerationFlags& generation = options.generation;
+  options.seed = std::random_device()();
+  add_model_and_adapter(command, options.choice);
   CLI::Option* prompt = command.add_option("--prompt", options.prompt, "The text to continue");
   command.add_option("--prompt-file", options.prompt_file, "A UTF-8 file that holds the prompt")->excludes(prompt);
   CLI::Option* code = command.add_option("--control-code", options.control_code, "A token to put first, for CTRL");
   CLI::Option* chat = command.add_flag("--chat", options.chat, "Sends the prompt as a user's message")->excludes(code);
-  command
-      .add_option_function<std::string>(
-          "--system", [&](const std::string& text) { options.system = text; }, "The chat's system message")
-      ->needs(chat);
+  add_optional(command, "--system", options.system, "The chat's system message")->needs(chat);
   command.add_flag("--interactive", options.interactive, "Answers each line of the input; a chat keeps its history");
-  command
-      .add_option_function<int64_t>(
-          "--max-new-tokens", [&](int64_t count) { options.max_new_tokens = count; }, "100, or 512 in a chat")
+  add_optional(command, "--max-new-tokens", generation.max_new_tokens, "By default the model's, or 100; 512 in a chat")
       ->check(count_from(0));
-  command.add_option("--temperature", sampling.temperature, "0 always takes the likeliest token")
-      ->check(within(0, 1e9, "a number, at least 0"))
-      ->capture_default_str();
-  command.add_option("--top-k", sampling.top_k, "Samples from this many likeliest tokens; 0 is all")
+  add_optional(command, "--temperature", generation.temperature,
+               "0 takes the likeliest token; by default the model's, or 0.8")
+      ->check(within(0, 1e9, "a number, at least 0"));
+  add_optional(command, "--top-k", generation.top_k, "Samples from this many likeliest tokens; 0 is all")
       ->check(count_from(0));
-  command.add_option("--top-p", sampling.top_p, "Samples from the likeliest tokens that add up to this")
-      ->check(within(1e-30, 1, "above 0 and at most 1"))
-      ->capture_default_str();
-  command.add_option("--repetition-penalty", sampling.repetition_penalty, "Above 1 discourages tokens already seen")
-      ->check(positive())
-      ->capture_default_str();
+  add_optional(command, "--top-p", generation.top_p, "Samples from the likeliest tokens that add up to this")
+      ->check(within(1e-30, 1, "above 0 and at most 1"));
+  add_optional(command, "--min-p", generation.min_p, "Samples from tokens with this share of the likeliest one's odds")
+      ->check(within(0, 1, "from 0 to 1"));
+  add_optional(command, "--repetition-penalty", generation.repetition_penalty,
+               "Above 1 discourages tokens already seen")
+      ->check(positive());
+  command.add_flag("--ignore-generation-config", options.ignore_generation_config,
+                   "Takes no default from the model's generation_config.json");
   command.add_option("--stop", generation.stops, "Ends the text before this string; may be repeated")
       ->allow_extra_args(false)
       ->check([](const std::string& stop) { return stop.empty() ? "must not be empty" : ""; });
-  command.add_option("--seed", sampling.seed, "Makes sampling repeatable");
+  command.add_option("--seed", options.seed, "Makes sampling repeatable");
   command.add_flag("--ignore-eos", options.ignore_eos, "Goes on past the model's end token");
   CLI::Option* json =
       command.add_flag("--json", options.json, "Prints text, token_ids and tokens_per_second at the end");
-  command.add_flag("--logits", generation.keep_logits, "Adds each new token's logits to the JSON")->needs(json);
+  command.add_flag("--logits", options.logits, "Adds each new token's logits to the JSON")->needs(json);
   add_device(command, options.device);
 }
 
@@ -106,8 +112,7 @@ void add_reading(CLI::App& command, ReadOptions& read) {
 }
 
 void add_eval(CLI::App& command, EvalOptions& options) {
-  add_model(command, options.model);
-  add_adapter(command, options.adapter);
+  add_model_and_adapter(command, options.choice);
   command.add_option("--data", options.data, "Files, folders or globs to score")->required();
   command.add_option("--baseline", options.baseline, "A second model to score beside it");
   command.add_option("--sequence-length", options.read.sequence_length, "The most tokens in a row")
@@ -149,8 +154,7 @@ void add_plan(CLI::App& command, PlanOptions& options) {
 }
 
 void add_export(CLI::App& command, ExportOptions& options) {
-  add_model(command, options.model);
-  add_adapter(command, options.adapter);
+  add_model_and_adapter(command, options.choice);
   command.add_option("--format", options.format, "A Hugging Face folder, or a file for llama.cpp")
       ->required()
       ->check(CLI::IsMember({"hf", "gguf"}));

@@ -9,7 +9,8 @@
 
 #include "data/reader.hpp"
 #include "devices/choice.hpp"
-#include "generate/generator.hpp"
+#include "generate/generation_config.hpp"
+#include "model/chosen_model.hpp"
 
 namespace finetune {
 
@@ -24,24 +25,24 @@ struct DeviceOptions {
 };
 
 struct GenerateOptions {
-  std::string model;
-  std::string adapter;
+  ModelChoice choice;
   std::string prompt;
   std::string prompt_file;
   std::string control_code;
-  GenerationOptions generation;
+  GenerationFlags generation;
+  bool ignore_generation_config = false;
+  uint64_t seed = 0;
   DeviceOptions device;
-  std::optional<int64_t> max_new_tokens;
   bool chat = false;
   std::optional<std::string> system;
   bool interactive = false;
   bool ignore_eos = false;
   bool json = false;
+  bool logits = false;
 };
 
 struct EvalOptions {
-  std::string model;
-  std::string adapter;
+  ModelChoice choice;
   std::string baseline;
   std::vector<std::string> data;
   ReadOptions read;
@@ -68,8 +69,7 @@ struct PlanOptions {
 };
 
 struct ExportOptions {
-  std::string model;
-  std::string adapter;
+  ModelChoice choice;
   std::string format;  // "hf" or "gguf"
   std::string output;
   std::string dtype;  // as typed; empty for the default

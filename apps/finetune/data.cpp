@@ -1,9 +1,10 @@
 #include <fmt/ranges.h>
 
 #include "commands.hpp"
+#include "core/control_codes.hpp"
 #include "core/log.hpp"
 #include "text/utf8.hpp"
-#include "train/corpus.hpp"
+#include "train/resume.hpp"
 
 namespace finetune {
 namespace {
@@ -52,7 +53,7 @@ int data_command(const DataOptions& options) {
       shown > 0 && has_tokenizer(job.tokenizer_source()) ? load_tokenizer(job.tokenizer_source()) : nullptr;
   for (int64_t index = 0; index < shown; ++index) {
     print(fmt::format("\nRow {}: {} tokens, {} trained (between ⟦ and ⟧)\n{}\n", index + 1, rows[index].size(),
-                      rows[index].targets(), render(rows[index], tokenizer.get())));
+                      rows[index].targets(), escape_controls(render(rows[index], tokenizer.get()))));
   }
   return 0;
 }

@@ -1,13 +1,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "chosen_model.hpp"
 #include "commands.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "data/reader.hpp"
+#include "model/inference.hpp"
 #include "train/micro_batches.hpp"
 
 namespace finetune {
@@ -27,17 +27,20 @@ struct Score {
   }
 };
 
-Score score(const std::string& name, const std::string& adapter, const EvalOptions& options, Backend& device) {
-  ChosenModel chosen(name, adapter);
+Score score(const ModelChoice& choice, const EvalOptions& options, Backend& device) {
+  ChosenModel chosen(choice);
+  ModelTokens tokens(chosen.tokenizer_source(), chosen.spec.vocabulary, chosen.spec.end_tokens);
   ReadOptions read = options.read;
-  if (read.sequence_length == 0) read.sequence_length = chosen.spec.default_length();
-  if (read.chat_template.empty()) read.chat_template = chosen.adapters_chat_template();
+  read.model_length = chosen.spec.trained_length;
+  const bool is_set = read.sequence_length > 0;
+  if (!is_set) read = read.for_survey();
   check_length(chosen.spec, read.sequence_length, "--sequence-length");
-  const Rows rows = read_rows(options.data, read, chosen.tokens);
+  const Rows rows = read_rows(options.data, read, tokens);
+  if (!is_set) read.sequence_length = std::max(read.window_length, rows.counts().longest_example);
 
   const InferenceShape shape{.precision = choose_precision(options.device.precision, device.info()),
                              .scored_tokens = std::min(std::max(read.sequence_length, kScoredAtOnce), rows.tokens())};
-  const auto model = chosen.load(device, shape, read.sequence_length);
+  const auto model = InferenceModel::load(device, chosen, shape, read.sequence_length);
   const Sequences sequences(rows, order_of(rows.size(), std::nullopt), shape.scored_tokens);
   double sum = 0;
   for (int64_t index = 0; index < sequences.size(); ++index) {
@@ -51,11 +54,11 @@ Score score(const std::string& name, const std::string& adapter, const EvalOptio
 
 int eval_command(const EvalOptions& options) {
   const std::unique_ptr<Backend> device = open_device(choose_devices(options.device.request).front());
-  const Score own = score(options.model, options.adapter, options, *device);
+  const Score own = score(options.choice, options, *device);
   Json json = own.json();
-  std::string text = own.line(options.adapter.empty() ? options.model : options.adapter);
+  std::string text = own.line(options.choice.adapter.empty() ? options.choice.model : options.choice.adapter);
   if (!options.baseline.empty()) {
-    const Score baseline = score(options.baseline, "", options, *device);
+    const Score baseline = score({options.baseline}, options, *device);
     json["baseline"] = baseline.json();
     text += baseline.line(options.baseline);
   }

@@ -5,7 +5,7 @@
 namespace finetune {
 
 int export_command(const ExportOptions& options) {
-  const ExportRequest request{options.model, options.adapter, options.output, options.dtype};
+  const ExportRequest request{options.choice, options.output, options.dtype};
   if (options.format == "hf") {
     export_hf_folder(request);
   } else if (options.format == "gguf") {

@@ -5,13 +5,14 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 
-#include "chosen_model.hpp"
 #include "commands.hpp"
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/log.hpp"
+#include "data/model_tokens.hpp"
 #include "data/text_file.hpp"
 #include "generate/conversation.hpp"
+#include "model/inference.hpp"
 
 namespace finetune {
 namespace {
@@ -43,23 +44,32 @@ std::string read_prompt(const GenerateOptions& options) {
   return options.prompt;
 }
 
+GenerationOptions generation_options(const GenerateOptions& options, ModelSource& source) {
+  const ModelConfig config = options.ignore_generation_config ? ModelConfig() : read_generation_config(source);
+  GenerationOptions generation = settle_generation(config, options.generation, options.chat ? 512 : 100);
+  check_honoured(config, generation);
+  generation.sampling.seed = options.seed;
+  generation.keep_logits = options.logits;
+  return generation;
+}
+
 // Turns prompts into replies on stdout.
 class Responder {
  public:
   explicit Responder(const GenerateOptions& options)
       : options_(options),
-        chosen_(options.model, options.adapter),
-        generation_(options.generation),
+        chosen_(options.choice),
+        tokens_(chosen_.tokenizer_source(), chosen_.spec.vocabulary, chosen_.spec.end_tokens),
+        generation_(generation_options(options, chosen_.tokenizer_source())),
         window_(chosen_.spec.trained_length) {
-    generation_.max_new_tokens = options.max_new_tokens.value_or(options.chat ? 512 : 100);
     if (options.interactive) window_ = std::min(window_, kInteractiveWindow);
     if (options.chat) {
       require_utf8(options.system.value_or(""), "--system", "set the terminal to UTF-8");
-      conversation_.emplace(ChatTemplate(chosen_.source, chosen_.adapters_chat_template()), options.system);
+      conversation_.emplace(ChatTemplate(chosen_.tokenizer_source()), options.system);
     }
     if (options.ignore_eos) return;
     generation_.end_tokens =
-        end_tokens_for(chosen_.spec, chosen_.tokens.tokenizer(), conversation_ ? &*conversation_ : nullptr);
+        end_tokens_for(chosen_.spec, tokens_.tokenizer(), conversation_ ? &*conversation_ : nullptr);
   }
 
   // `longest_text` spares a single short reply the cache for a whole window.
@@ -67,18 +77,22 @@ class Responder {
     device_ = open_device(choose_devices(options_.device.request).front());
     const InferenceShape shape{.precision = choose_precision(options_.device.precision, device_->info()),
                                .cached_tokens = std::min(window_, longest_text)};
-    model_ = chosen_.load(*device_, shape, shape.cached_tokens);
-    generator_.emplace(model_->continuation(), chosen_.spec, shape.cached_tokens, chosen_.tokens.tokenizer(),
-                       generation_);
+    model_ = InferenceModel::load(*device_, chosen_, shape, shape.cached_tokens);
+    generator_.emplace(model_->continuation(), chosen_.spec, shape.cached_tokens, tokens_.tokenizer(), generation_);
   }
 
   void answer(const std::string& prompt) {
     const std::vector<TokenId> ids =
         conversation_ ? encode_message(prompt)
-                      : chosen_.tokens.encode_prompt(prompt, "--prompt", options_.control_code, "--control-code");
+                      : tokens_.encode_prompt(prompt, "--prompt", options_.control_code, "--control-code");
+    if (std::ssize(ids) >= generation_.max_length) {
+      throw InputError(
+          "the prompt has {} tokens, and the model's max_length of {} leaves no room; give --max-new-tokens",
+          ids.size(), generation_.max_length);
+    }
     if (std::ssize(ids) > window_)
       log::warning("the prompt has {} tokens, and the model sees only the last {}", ids.size(), window_);
-    if (!generator_) load(std::ssize(ids) + generation_.max_new_tokens);
+    if (!generator_) load(std::min(std::ssize(ids) + generation_.max_new_tokens, generation_.max_length));
 
     // A person wants to read the whole text; a script already has the prompt.
     if (!options_.json && !conversation_ && isatty(STDOUT_FILENO) != 0) print(prompt);
@@ -94,12 +108,13 @@ class Responder {
   // The template supplies every special token, so none is added.
   std::vector<TokenId> encode_message(const std::string& message) {
     conversation_->add_turn(message);
-    const int64_t room = window_ - std::min(generation_.max_new_tokens, window_ / 2);
+    const int64_t most = std::min(window_, generation_.max_length);
+    const int64_t room = most - std::min(generation_.max_new_tokens, most / 2);
     for (;;) {
-      std::vector<TokenId> ids = chosen_.tokens.encode(conversation_->prompt(), "the chat");
+      std::vector<TokenId> ids = tokens_.encode(conversation_->prompt(), "the chat");
       if (ids.empty()) throw InputError("the chat template renders nothing; correct it");
       if (std::ssize(ids) <= room || !conversation_->forget_oldest_exchange()) return ids;
-      log::info("The chat has outgrown the model's {} tokens, so its oldest exchange is forgotten.", window_);
+      log::info("The chat has outgrown the model's {} tokens, so its oldest exchange is forgotten.", most);
     }
   }
 
@@ -114,6 +129,7 @@ class Responder {
 
   const GenerateOptions& options_;
   ChosenModel chosen_;
+  ModelTokens tokens_;
   GenerationOptions generation_;
   int64_t window_;
   std::optional<Conversation> conversation_;

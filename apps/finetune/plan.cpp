@@ -2,10 +2,12 @@
 
 #include "commands.hpp"
 #include "core/host.hpp"
+#include "core/log.hpp"
 #include "core/wording.hpp"
 #include "model/inference.hpp"
 #include "train/disk_needs.hpp"
 #include "train/plan_report.hpp"
+#include "train/resume.hpp"
 
 namespace finetune {
 namespace {
@@ -18,14 +20,29 @@ Json memory_json(const Plan& plan, const Hardware& hardware) {
   return memory;
 }
 
+// People plan before they have the data, and of the keys that it decides only these two bear on memory.
+std::unique_ptr<Job> job_to_plan(const RunConfig& config) {
+  auto assumed = std::make_unique<Job>(config, DataSize::assumed_plentiful);
+  if (config.data.read.sequence_length > 0 && config.training.batch_size > 0) return assumed;
+  try {
+    return std::make_unique<Job>(config);
+  } catch (const InputError& error) {
+    log::warning("{}. Without the data, this plan is for batches of {} x {} tokens", error.what(),
+                 assumed->config.training.batch_size, assumed->read_options.sequence_length);
+    return assumed;
+  }
+}
+
 }  // namespace
 
 int plan_command(const PlanOptions& options) {
-  const RunConfig config = read_config(options.config.path, options.config.overrides);
-  const Job job(config);
+  const std::unique_ptr<Job> settled = job_to_plan(read_config(options.config.path, options.config.overrides));
+  const Job& job = *settled;
+  const RunConfig& config = job.config;
   Hardware hardware = options.gpus.empty() ? present_hardware(config.devices) : named_hardware(options.gpus);
   if (options.host_gib) hardware.host_capacity = static_cast<int64_t>(*options.host_gib * kGiB);
-  if (hardware.device.kind == DeviceKind::cpu) hardware.device_capacity = hardware.host_capacity;
+  if (hardware.device_is_in_ram() && (options.host_gib || !hardware.integrated))
+    hardware.device_capacity = hardware.host_capacity;
   Workload workload = job.workload_on(hardware.device);
   const DataCost train = estimate_data_cost(config.data.train);
   const DataCost eval = estimate_data_cost(config.data.eval);

@@ -1,6 +1,9 @@
 // Training runs in one of three ways: in this process, in a worker for each GPU, or as one of MPI's ranks.
+#include <nlohmann/json.hpp>
+
 #include "commands.hpp"
 #include "core/log.hpp"
+#include "core/pipes.hpp"
 #include "core/stop_signal.hpp"
 #include "train/resume.hpp"
 #include "train/run.hpp"
@@ -29,6 +32,17 @@ bool report_if_finished(const RunConfig& config) {
   return true;
 }
 
+std::string job_for_workers(const RunConfig& config) {
+  keep_piped_inputs(config);
+  return dump_json({{"config", config.resolved}, {"file", config.file}, {"pipes", kept_pipes()}});
+}
+
+RunConfig config_of_job(const std::string& text) {
+  const Json job = parse_json(text, "the job");
+  adopt_kept_pipes(job["pipes"].get<KeptPipes>());
+  return load_config(job["config"].get<std::string>(), job["file"].get<std::string>(), {});
+}
+
 void train_under_mpi(const ConfigOptions& options, MpiWorld& world) {
   quieten_unless_leading(world.rank());
   try {
@@ -49,6 +63,7 @@ void train_under_mpi(const ConfigOptions& options, MpiWorld& world) {
 }  // namespace
 
 int train_command(const ConfigOptions& options) {
+  outlive_the_terminal();
   if (MpiWorld* world = mpi_world()) {
     train_under_mpi(options, *world);
     return 0;
@@ -57,8 +72,9 @@ int train_command(const ConfigOptions& options) {
   if (report_if_finished(config)) return 0;
   const std::vector<ChosenDevice> devices = choose_devices(config.devices);
   if (devices.size() > 1) {
+    const std::string job = job_for_workers(config);
     defer_stop_signals(config.saving.grace_seconds);
-    run_workers(devices, config.resolved);
+    run_workers(devices, job);
   } else {
     Team team(devices.front());
     Run(config, team).execute();
@@ -70,7 +86,7 @@ int worker_command() {
   const auto [assignment, job] = receive_assignment();
   quieten_unless_leading(assignment.rank);
   try {
-    const auto config = job.empty() ? std::nullopt : std::optional(parse_config(job, "config", {}));
+    const auto config = job.empty() ? std::nullopt : std::optional(config_of_job(job));
     Team team(assignment, config ? config->deadlines : Deadlines());
     if (config) run_beside_others(*config, team);
   } catch (const std::exception&) {

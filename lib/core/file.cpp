@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "core/error.hpp"
+#include "core/pipes.hpp"
 
 namespace finetune {
 namespace {
@@ -31,7 +32,7 @@ int open_flags(File::Mode mode) {
 File::File(fs::path path, Mode mode) : path_(std::move(path)) {
   std::error_code unknown;
   if (fs::is_directory(path_, unknown)) throw InputError("{}: is a folder; give the path of a file", path_.string());
-  descriptor_ = ::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666);
+  descriptor_ = ::open(readable_path(path_).c_str(), open_flags(mode) | O_CLOEXEC, 0666);
   if (descriptor_ >= 0) return;
   if (mode != Mode::read) fail(path_, "open for writing");
   const int code = errno;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/control_codes.hpp"
 #include "core/error.hpp"
 #include "core/json_fault.hpp"
 #include "core/strict_json.hpp"
@@ -104,7 +105,7 @@ Json parse_strict_json(std::string_view text, std::string_view source, std::int6
 Json read_json(const fs::path& path) { return parse_json(read_file(path), path.string()); }
 
 std::string dump_json(const Json& value, int indent) {
-  return value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return escape_controls_in_json(value.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
 }
 
 }  // namespace finetune

@@ -10,13 +10,18 @@
 #include <memory>
 #include <mutex>
 
+#include "core/control_codes.hpp"
+
 namespace finetune::log {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
 struct Console {
-  Console() { logger.set_pattern("%^%v%$"); }
+  Console() {
+    logger.set_pattern("%^%v%$");
+    logger.set_error_handler([](const std::string&) {});
+  }
 
   void erase_live_line() {
     if (live_line) std::fputs("\r\033[K", stderr);
@@ -52,9 +57,10 @@ void write(Level level, std::string_view message) {
   out.next_progress = {};
   // spdlog colours `info` green and leaves `trace` plain.
   out.logger.set_level(spdlog::level::trace);
-  if (level == Level::info) out.logger.trace("{}", message);
-  if (level == Level::warning) out.logger.warn("warning: {}", message);
-  if (level == Level::error) out.logger.error("error: {}", message);
+  const std::string shown = escape_controls(message);
+  if (level == Level::info) out.logger.trace("{}", shown);
+  if (level == Level::warning) out.logger.warn("warning: {}", shown);
+  if (level == Level::error) out.logger.error("error: {}", shown);
 }
 
 void set_least_level(Level level) {
@@ -68,12 +74,10 @@ void progress(std::string_view line) {
   const std::scoped_lock lock(out.mutex);
   if (out.least > Level::info || Clock::now() < out.next_progress) return;
   out.next_progress = Clock::now() + (out.terminal ? 100ms : 5000ms);
-  if (out.terminal) {
-    fmt::print(stderr, "\r{}\033[K", line.substr(0, terminal_columns()));
-    out.live_line = true;
-  } else {
-    fmt::print(stderr, "{}\n", line);
-  }
+  const std::string shown = escape_controls(line);
+  // A log that cannot be written is no reason to stop.
+  std::fputs((out.terminal ? "\r" + shown.substr(0, terminal_columns()) + "\033[K" : shown + "\n").c_str(), stderr);
+  out.live_line = out.terminal;
 }
 
 }  // namespace finetune::log

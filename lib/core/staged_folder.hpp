@@ -5,22 +5,22 @@
 
 namespace finetune {
 
+// Returns once the folder's list of names is on the disk.
+void sync_entries(const fs::path& folder);
+
 class StagedFolder {
  public:
   static constexpr std::string_view kSuffix = ".partial";
 
-  // Clears what an earlier attempt left.
+  // Whoever owns the place must first clear what an earlier attempt left.
   explicit StagedFolder(const fs::path& destination);
   StagedFolder(const StagedFolder&) = delete;
   // Removes the draft, unless it was published.
   ~StagedFolder();
 
   const fs::path& draft() const { return draft_; }
-  // Replaces any folder at the destination. The draft's files must have been synced.
+  // Replaces nothing but an empty folder. The draft's files must have been synced.
   void publish();
-
-  // Removes a folder so that a crash never leaves a part of it under its own name.
-  static void discard(const fs::path& folder);
 
  private:
   fs::path destination_;

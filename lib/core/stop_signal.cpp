@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include <algorithm>
+#include <array>
 #include <atomic>
 #include <cmath>
 #include <csignal>
@@ -19,6 +19,7 @@ constexpr double kLeastSecondsBetweenPresses = 0.5;
 std::atomic<double> grace = 0;
 std::atomic<double> noted_at = 0;
 std::atomic<int> noted = 0;
+std::atomic<bool> save_asked = false;
 static_assert(std::atomic<double>::is_always_lock_free, "a signal handler uses these");
 
 double now() {
@@ -49,12 +50,27 @@ extern "C" void note(int signal) {
   alarm(static_cast<unsigned>(std::ceil(grace)));
 }
 
+extern "C" void ask_for_save(int) { save_asked = true; }
+
+constexpr std::array kSaveSignals{SIGHUP, SIGUSR1, SIGUSR2};
+
 }  // namespace
 
 void exit_on_stop_signals() {
   std::signal(SIGINT, exit_now);
   std::signal(SIGTERM, exit_now);
 }
+
+void outlive_the_terminal() {
+  std::signal(SIGPIPE, SIG_IGN);
+  for (const int signal : kSaveSignals) std::signal(signal, SIG_IGN);
+}
+
+void note_save_signals() {
+  for (const int signal : kSaveSignals) std::signal(signal, ask_for_save);
+}
+
+bool take_save_request() { return save_asked.exchange(false); }
 
 void defer_stop_signals(double grace_seconds) {
   if (grace_seconds <= 0) return;

@@ -1,4 +1,5 @@
-// SIGINT and SIGTERM. They end the program at once, unless it has asked for time to save its work.
+// SIGINT and SIGTERM end the program at once, unless it has asked for time to save its work. SIGHUP, and the SIGUSR1 or
+// SIGUSR2 with which schedulers give notice, ask a run to save and go on.
 #pragma once
 
 #include "core/error.hpp"
@@ -7,8 +8,14 @@ namespace finetune {
 
 void exit_on_stop_signals();
 
-// From here on a signal is only noted, and ends the program `grace_seconds` later, as does a second Ctrl-C. A signal
-// that is ignored stays ignored.
+// From here on neither a closed terminal or pipe nor a request to save ends this process or its children.
+void outlive_the_terminal();
+void note_save_signals();
+// Whether one has come since the last call.
+bool take_save_request();
+
+// From here on a stop signal is only noted, and ends the program `grace_seconds` later, as does a second Ctrl-C. A
+// signal that is ignored stays ignored.
 void defer_stop_signals(double grace_seconds);
 
 // The first signal that was noted, or 0.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 
 #include "core/random.hpp"
 
@@ -16,12 +15,12 @@ constexpr size_t kMostStarts = 1 << 16;
 
 // A Feistel network permutes the numbers of twice `half` bits. Applying it until the result is below the count gives a
 // permutation of those alone.
-int64_t Order::operator[](int64_t place) const {
-  if (!shuffle_key_) return first_ + place;
+int64_t Order::permuted(int64_t place) const {
+  if (!shuffle_key_) return place;
   const auto count = static_cast<uint64_t>(count_);
   const int half = std::max(3, static_cast<int>(std::bit_width(count) + 1) / 2);
   const uint64_t mask = (uint64_t{1} << half) - 1;
-  auto value = static_cast<uint64_t>(first_ + place);
+  auto value = static_cast<uint64_t>(place);
   do {
     for (uint64_t round = 0; round < kShuffleRounds; ++round) {
       const uint64_t low = value & mask;
@@ -31,21 +30,30 @@ int64_t Order::operator[](int64_t place) const {
   return static_cast<int64_t>(value);
 }
 
-Order Order::part(int64_t first, int64_t size) const {
-  Order stretch = *this;
-  stretch.first_ += first;
-  stretch.size_ = size;
-  return stretch;
+int64_t Order::operator[](int64_t place) const {
+  if (!chosen_.empty()) return permuted(chosen_[place]);
+  const auto gaps =
+      std::upper_bound(kept_before_gap_.begin(), kept_before_gap_.end(), place) - kept_before_gap_.begin();
+  return permuted(place + gaps);
 }
 
-int64_t held_out_count(int64_t rows, std::optional<double> fraction) {
-  if (!fraction) return std::min<int64_t>(rows / 20, 256);
-  if (*fraction == 0) return 0;
-  return std::min(std::max<int64_t>(std::llround(*fraction * static_cast<double>(rows)), 1), rows - 1);
+Order Order::only(std::vector<int64_t> places) const {
+  Order part = *this;
+  part.size_ = std::ssize(places);
+  part.chosen_ = std::move(places);
+  return part;
+}
+
+Order Order::without(std::vector<int64_t> places) const {
+  Order rest = *this;
+  rest.size_ -= std::ssize(places);
+  for (int64_t gap = 0; gap < std::ssize(places); ++gap) places[gap] -= gap;
+  rest.kept_before_gap_ = std::move(places);
+  return rest;
 }
 
 Sequences::Sequences(Rows rows, Order order, int64_t packed_length)
-    : rows_(std::move(rows)), order_(order), packed_length_(packed_length) {
+    : rows_(std::move(rows)), order_(std::move(order)), packed_length_(packed_length) {
   for (int64_t place = 0; place < order_.size(); ++size_) {
     if (starts_.size() == kMostStarts) {
       for (size_t kept = 0; kept < kMostStarts / 2; ++kept) starts_[kept] = starts_[2 * kept];

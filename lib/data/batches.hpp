@@ -11,27 +11,29 @@ namespace finetune {
 // One row, or with packing several whose tokens together fit the sequence length.
 using Sequence = std::vector<Row>;
 
-// A stretch of a permutation.
+// A permutation, or some of its places.
 class Order {
  public:
   Order(int64_t count, std::optional<uint64_t> shuffle_key) : count_(count), size_(count), shuffle_key_(shuffle_key) {}
 
   int64_t size() const { return size_; }
   int64_t operator[](int64_t place) const;
-  Order part(int64_t first, int64_t size) const;
+  // These are for a whole permutation. `places` ascend.
+  Order only(std::vector<int64_t> places) const;
+  Order without(std::vector<int64_t> places) const;
 
  private:
+  int64_t permuted(int64_t place) const;
+
   int64_t count_;
-  int64_t first_ = 0;
   int64_t size_;
   std::optional<uint64_t> shuffle_key_;
+  std::vector<int64_t> chosen_;
+  std::vector<int64_t> kept_before_gap_;  // for each place that is left out
 };
 
 // The numbers from 0 to count - 1, shuffled if there is a key.
 inline Order order_of(int64_t count, std::optional<uint64_t> shuffle_key) { return {count, shuffle_key}; }
-
-// How many of `rows` to hold out. With no fraction it is 5% rounded down, up to a cap that keeps evaluation quick.
-int64_t held_out_count(int64_t rows, std::optional<double> fraction);
 
 class Sequences {
  public:

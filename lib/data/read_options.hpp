@@ -1,10 +1,14 @@
 // How the user's files become rows. A setting that changes the rows must also go into the token cache's key.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 
 namespace finetune {
+
+// Text is cut into windows of at most this many tokens, unless the user gives a length.
+constexpr int64_t kUsualWindow = 1024;
 
 enum class Overlong { truncate, drop, error };
 
@@ -18,8 +22,16 @@ struct ReadOptions {
   bool train_on_all = false;  // prompts and every turn too, not only the answers
   std::string chat_template;  // as ChatTemplate takes it
   int threads = 0;            // 0 for every core
+  int64_t model_length = 0;   // the longest row that the model has learned from
 
   int64_t longest_window() const { return window_length > 0 ? window_length : sequence_length; }
+  // For a first reading, which learns how long the rows are.
+  ReadOptions for_survey() const {
+    ReadOptions survey = *this;
+    survey.sequence_length = model_length;
+    survey.window_length = std::min(model_length, kUsualWindow);
+    return survey;
+  }
 };
 
 }  // namespace finetune

@@ -7,9 +7,10 @@
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/wording.hpp"
 #include "data/byte_stream.hpp"
-#include "data/text_file.hpp"
 #include "data/token_cache.hpp"
+#include "text/chat_template.hpp"
 
 namespace finetune {
 namespace {
@@ -41,9 +42,8 @@ int64_t estimate_text_bytes(const std::vector<fs::path>& files) {
 }
 
 Rows store_rows(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
-  const char* chosen = std::getenv("TMPDIR");
-  const fs::path temporary = chosen != nullptr && fs::is_directory(chosen) ? chosen : "/tmp";
-  // A pipe can be read only once, so it cannot be hashed first.
+  const fs::path temporary = temporary_folder();
+  // What comes through a pipe may never come again, and may be meant to leave no trace.
   if (std::all_of(files.begin(), files.end(), is_regular) && estimate_text_bytes(files) >= kLeastCachedBytes) {
     try {
       return cached_rows(files, options, tokens);
@@ -52,25 +52,43 @@ Rows store_rows(const std::vector<fs::path>& files, const ReadOptions& options, 
                    error.what(), temporary.string());
     }
   }
-  return write_store(nameless_file(temporary),
-                     [&](const RowSink& sink) { return tokenize_files(files, options, tokens, sink); });
+  return store_files(nameless_file(temporary), files, options, tokens);
 }
 
 }  // namespace
 
+Rows read_rows(const DataFiles& files, const ReadOptions& options, ModelTokens& tokens) {
+  try {
+    return store_rows(files.paths, options, tokens);
+  } catch (const MixedChatTemplates&) {
+    ReadOptions one_template = options;
+    one_template.chat_template = kAlpacaTemplate;
+    return store_rows(files.paths, one_template, tokens);
+  }
+}
+
 Rows read_rows(const std::vector<std::string>& patterns, const ReadOptions& options, ModelTokens& tokens) {
-  Rows rows = store_rows(find_data_files(patterns), options, tokens);
-  for (const std::string& warning : rows.notes().warnings) log::warning("{}", warning);
-  require_targets(rows.targets(), patterns);
+  const DataFiles files(patterns);
+  Rows rows = read_rows(files, options, tokens);
+  report_reading(files, rows);
   return rows;
 }
 
-void require_targets(int64_t targets, const std::vector<std::string>& patterns) {
-  if (targets > 0) return;
+void report_reading(const DataFiles& files, const Rows& rows) {
+  if (!files.left_out.empty()) {
+    log::info("Left out {} that only {} the data, such as {}", format_count(std::ssize(files.left_out), "file"),
+              files.left_out.size() == 1 ? "describes" : "describe", files.left_out.front().string());
+  }
+  for (const std::string& warning : rows.notes().warnings) log::warning("{}", warning);
+  require_targets(files, rows);
+}
+
+void require_targets(const DataFiles& files, const Rows& rows) {
+  if (rows.targets() > 0) return;
   throw InputError(
       "{}: is empty or has no target token, so there is nothing to learn from or to score; a row needs at least two "
       "tokens, and an answer or a label other than -100 within the sequence length",
-      fmt::join(patterns, ", "));
+      fmt::join(files.patterns, ", "));
 }
 
 DataCost estimate_data_cost(const std::vector<std::string>& patterns) {

@@ -1,18 +1,21 @@
 // From the user's files to rows of tokens.
 #pragma once
 
+#include "data/data_files.hpp"
 #include "data/model_tokens.hpp"
 #include "data/read_options.hpp"
 #include "data/rows.hpp"
 
 namespace finetune {
 
-// Reads the rows of every matching file, in order, and logs whatever it had to cut or could not learn from. A
-// malformed row, or no target at all, is an InputError.
+// Reads the rows of every file, in order. A malformed row is an InputError.
+Rows read_rows(const DataFiles& files, const ReadOptions& options, ModelTokens& tokens);
+// The same, with report_reading.
 Rows read_rows(const std::vector<std::string>& patterns, const ReadOptions& options, ModelTokens& tokens);
 
-// Throws the InputError for data that has none.
-void require_targets(int64_t targets, const std::vector<std::string>& patterns);
+// Logs whatever was left out, was cut or gives nothing to learn from. Having no target at all is an InputError.
+void report_reading(const DataFiles& files, const Rows& rows);
+void require_targets(const DataFiles& files, const Rows& rows);
 
 struct DataCost {
   int64_t ram_bytes = 0;   // of each process

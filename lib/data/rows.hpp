@@ -37,6 +37,7 @@ struct RowEntry {
   uint32_t targets : 30 = 0;
   uint32_t has_labels : 1 = 0;
   uint32_t opens_with_context : 1 = 0;
+  uint64_t hash = 0;  // of its ids, to find rows that are given twice
 };
 
 struct RowCounts {
@@ -44,6 +45,11 @@ struct RowCounts {
   int64_t tokens = 0;
   int64_t targets = 0;
   int64_t stored_tokens = 0;  // ids and labels
+  // By the rows' origins.
+  int64_t longest_example = 0;
+  int64_t longest_document = 0;
+  int64_t windows = 0;
+  int64_t window_targets = 0;
 };
 
 // Copies share the file. For one thread at a time.
@@ -56,6 +62,7 @@ class Rows {
   int64_t size() const { return counts_.rows; }
   int64_t tokens() const { return counts_.tokens; }
   int64_t targets() const { return counts_.targets; }
+  const RowCounts& counts() const { return counts_; }
   const RowNotes& notes() const { return notes_; }
   // Valid as long as these rows are.
   Row operator[](int64_t index) const;

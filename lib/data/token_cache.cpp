@@ -14,7 +14,6 @@
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "data/chat_layout.hpp"
 
 namespace finetune {
 namespace {
@@ -54,13 +53,13 @@ class KeyHash {
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
 
+// Of everything but the lengths, which go into the store's name.
 std::string key_of(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
   // A binding of every field stops compiling when one is added.
   const auto& [length, window_length, text_field, encoding, control_code, overlong, train_on_all, chat_template,
-               threads] = options;
+               threads, model_length] = options;
   KeyHash hash;
-  hash.add(std::tuple(kTokenStoreVersion, length, window_length, static_cast<int>(overlong), train_on_all,
-                      tokens.size(), files.size()));
+  hash.add(std::tuple(kTokenStoreVersion, static_cast<int>(overlong), train_on_all, tokens.size(), files.size()));
   for (const std::string& text : {text_field, encoding, control_code, chat_template}) hash.add(text);
   hash.add(tokens.stop_tokens());
   // A file's name may decide its form, and the warnings quote it.
@@ -146,18 +145,21 @@ void evict(const fs::path& folder) {
   }
 }
 
-std::optional<Rows> reuse(const fs::path& path, const ReadOptions& options, ModelTokens& tokens) {
+std::string name_of_store(const std::string& key, const ReadOptions& options) {
+  return fmt::format("{}-{}-{}", key, options.sequence_length, options.longest_window());
+}
+
+std::optional<Rows> reuse(const fs::path& path, const ReadOptions& used, const ReadOptions& options,
+                          ModelTokens& tokens) {
   std::optional<Rows> rows;
   try {
     rows = open_store(File(path, File::Mode::read));
   } catch (const InputError&) {
     return std::nullopt;
   }
-  if (!rows) return std::nullopt;
+  if (!rows || !gives_same_rows(rows->counts(), used, options)) return std::nullopt;
   // The template is checked here and not in the key, because only the rows tell whether one is needed.
-  const std::string& fingerprint = rows->notes().chat_fingerprint;
-  if (!fingerprint.empty() && fingerprint != ChatLayout(tokens, options.chat_template).fingerprint())
-    return std::nullopt;
+  if (!chat_template_unchanged(rows->notes(), options, tokens)) return std::nullopt;
   std::error_code read_only;
   fs::last_write_time(path, fs::file_time_type::clock::now(), read_only);
   log::info("Reusing the tokens in {}", path.string());
@@ -165,6 +167,13 @@ std::optional<Rows> reuse(const fs::path& path, const ReadOptions& options, Mode
 }
 
 }  // namespace
+
+bool gives_same_rows(const RowCounts& counts, const ReadOptions& used, const ReadOptions& wanted) {
+  if (counts.longest_example > wanted.sequence_length || wanted.sequence_length > used.sequence_length) return false;
+  if (wanted.longest_window() == used.longest_window()) return true;
+  return counts.windows == 0 && counts.longest_document <= wanted.longest_window() &&
+         (wanted.longest_window() < used.longest_window() || used.overlong != Overlong::drop);
+}
 
 fs::path token_cache_folder() {
   for (const auto& [variable, below] :
@@ -181,21 +190,24 @@ Rows cached_rows(const std::vector<fs::path>& files, const ReadOptions& options,
   if (folder.empty()) throw RunError("there is no cache folder, because neither FINETUNE_CACHE nor HOME is set");
   const auto stamps = stamps_of(files);
   const std::string key = key_of(files, options, tokens);
-  const fs::path path = folder / (key + ".tokens");
-  if (auto rows = reuse(path, options, tokens)) return std::move(*rows);
+  const fs::path path = folder / (name_of_store(key, options) + ".tokens");
+  if (auto rows = reuse(path, options, options, tokens)) return std::move(*rows);
+  // The reading that chose the sequence length has usually made these very rows.
+  const ReadOptions survey = options.for_survey();
+  if (auto rows = reuse(folder / (name_of_store(key, survey) + ".tokens"), survey, options, tokens))
+    return std::move(*rows);
 
   std::error_code failure;
   fs::create_directories(folder, failure);
   if (failure) throw RunError("{}: cannot make the folder: {}", folder.string(), failure.message());
-  const fs::path partial = folder / (key + ".partial");
+  const fs::path partial = folder / (name_of_store(key, options) + ".partial");
   const BuildSite site(partial, /*wait=*/true);
-  if (auto rows = reuse(path, options, tokens)) return std::move(*rows);
+  if (auto rows = reuse(path, options, options, tokens)) return std::move(*rows);
   log::info("Tokenizing into {}{}", path.string(),
             fs::remove(path, failure) ? ", which was damaged or out of date" : "");
   evict(folder);
   // Not synced: if the power fails first, the checksum tells.
-  Rows rows = write_store(File(partial, File::Mode::truncate),
-                          [&](const RowSink& sink) { return tokenize_files(files, options, tokens, sink); });
+  Rows rows = store_files(File(partial, File::Mode::truncate), files, options, tokens);
   // Data that changed after it was hashed would be stored under the wrong key.
   if (stamps_of(files) == stamps) fs::rename(partial, path, failure);
   return rows;

@@ -5,6 +5,9 @@
 
 namespace finetune {
 
+// Whether reading with `wanted` would cut nothing in another place than `used` did, which gave `counts`.
+bool gives_same_rows(const RowCounts& counts, const ReadOptions& used, const ReadOptions& wanted);
+
 // tokens/ in $FINETUNE_CACHE, or else in the user's cache folder. Empty if there is no home folder either.
 fs::path token_cache_folder();
 

@@ -1,11 +1,8 @@
 #include "data/token_store.hpp"
 
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
@@ -99,19 +96,6 @@ void for_each_block(const File& file, int64_t bytes, const std::function<void(st
   }
 }
 
-File nameless_file(const fs::path& folder) {
-  std::string name = folder / "finetune-XXXXXX";
-  const int descriptor = ::mkstemp(name.data());
-  if (descriptor < 0) {
-    throw RunError("{}: cannot write the tokens there: {}; set TMPDIR or FINETUNE_CACHE to a folder that has room",
-                   folder.string(), std::strerror(errno));
-  }
-  ::close(descriptor);
-  File file(name, File::Mode::update);
-  ::unlink(name.c_str());
-  return file;
-}
-
 Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produce) {
   // The entries wait in a file of their own, because there may be too many for RAM.
   File entry_file = nameless_file(file.path().parent_path());
@@ -119,10 +103,14 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
   Appender store(file);
   Trailer trailer;
   RowCounts& counts = trailer.counts;
-  RowNotes notes = produce([&](Row row, RowOrigin) {
+  RowNotes notes = produce([&](Row row, RowOrigin origin) {
     const bool has_labels = !std::equal(row.ids.begin(), row.ids.end(), row.labels.begin());
-    const RowEntry entry{counts.stored_tokens, narrow<int32_t>(row.size()), narrow<uint32_t>(row.targets()), has_labels,
-                         row.opens_with_context};
+    const RowEntry entry{counts.stored_tokens,
+                         narrow<int32_t>(row.size()),
+                         narrow<uint32_t>(row.targets()),
+                         has_labels,
+                         row.opens_with_context,
+                         std::hash<std::string_view>()(bytes_of(row.ids.data(), row.ids.size()))};
     entries.add(bytes_of(&entry));
     store.add(bytes_of(row.ids.data(), row.ids.size()));
     if (has_labels) store.add(bytes_of(row.labels.data(), row.labels.size()));
@@ -130,6 +118,13 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
     counts.tokens += row.size();
     counts.targets += entry.targets;
     counts.stored_tokens += row.size() * (has_labels ? 2 : 1);
+    if (origin == RowOrigin::window) {
+      counts.windows += 1;
+      counts.window_targets += entry.targets;
+    } else {
+      int64_t& longest = origin == RowOrigin::example ? counts.longest_example : counts.longest_document;
+      longest = std::max(longest, row.size());
+    }
   });
   entries.flush();
   for_each_block(entry_file, entry_file.size(), [&](std::string_view block) { store.add(block); });
@@ -140,6 +135,11 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
   trailer.checksum = store.flush();
   file.append(bytes_of(&trailer.checksum));
   return {std::move(file), counts, std::move(notes)};
+}
+
+Rows store_files(File file, const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
+  return write_store(std::move(file),
+                     [&](const RowSink& sink) { return tokenize_files(files, options, tokens, sink); });
 }
 
 std::optional<Rows> open_store(File file) {

@@ -100,10 +100,16 @@ void run_once(const std::vector<ChosenDevice>& devices, const std::string& job) 
   const CommunicatorId id = cuda_module().new_communicator_id();
   const int size = narrow<int>(devices.size());
   std::list<Worker> workers;
+  outlive_the_terminal();
   for (int rank = 0; rank < size; ++rank) workers.emplace_back().start({rank, size, devices[rank].index, id}, job);
+  // Only now, so that the workers start out ignoring these.
+  note_save_signals();
   for (bool passed_on = false; !workers.empty();) {
     if (stop_signal() != 0 && !std::exchange(passed_on, true)) {
       for (const Worker& worker : workers) kill(worker.process(), SIGTERM);
+    }
+    if (take_save_request()) {
+      for (const Worker& worker : workers) kill(worker.process(), SIGUSR1);
     }
     int status = 0;
     const pid_t process = waitpid(-1, &status, WNOHANG);

@@ -1,13 +1,12 @@
 // The two forms that a model can be exported in. `dtype` is as the user typed it, and empty for the model's own.
 #pragma once
 
-#include <string>
+#include "model/chosen_model.hpp"
 
 namespace finetune {
 
 struct ExportRequest {
-  std::string model;
-  std::string adapter;  // may be empty
+  ModelChoice choice;
   std::string output;
   std::string dtype;
 };

@@ -2,6 +2,7 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "core/rounding.hpp"
 #include "core/wording.hpp"
 #include "export/dtype_flag.hpp"
 #include "export/formats.hpp"
@@ -61,7 +62,13 @@ void write_tensor(GgufWriter& writer, const GgufSource& source, MergedWeights& w
   const std::vector<int64_t>& shape = source.tensor.shape;
   const bool is_vector = shape.size() == 1;
   const auto read = [&](int64_t rows_together, const std::function<void(std::span<float>)>& take) {
-    weights.read(source.name, is_vector ? shape[0] : rows_together, take);
+    weights.read(source.name, is_vector ? shape[0] : rows_together, [&](int64_t first, std::span<float> values) {
+      // Before any rearranging, so that the weights are those of a folder in the same dtype.
+      for (const DType dtype : {DType::f16, DType::bf16}) {
+        if (source.tensor.type == gguf_type_of(dtype)) round_stochastically(values, dtype, source.name, first);
+      }
+      take(values);
+    });
   };
   if (source.rearrangement == Rearrangement::transposed) {
     read(shape[1], [&](std::span<float> all) { writer.append(transpose_cells(all, shape[1], shape[0], 1)); });
@@ -91,18 +98,18 @@ fs::path modelfile_beside(const fs::path& output, const std::string& contents) {
 void export_gguf_file(const ExportRequest& request) {
   const std::optional<GgufType> requested = requested_type(request.dtype);
   const fs::path output = unused_output(request.output, OutputKind::file);
-  ExportSource source(request.model, request.adapter);
+  ChosenModel chosen(request.choice);
   GgufMetadata metadata;
-  add_hyperparameters(metadata, source.model.spec, source.base.name());
-  const GgufTokenizer tokenizer(source);
+  add_hyperparameters(metadata, chosen.spec, chosen.source.name());
+  const GgufTokenizer tokenizer(chosen);
   tokenizer.describe(metadata);
   const std::string modelfile = ollama_modelfile(output.filename(), tokenizer.chat(), tokenizer.stop_texts());
   modelfile_beside(output, modelfile);  // fails before the long part
 
-  MergedWeights weights(source.model, source.base, source.adapter.get());
-  const GgufType type = requested.value_or(gguf_type_of(weights.main_dtype()));
+  MergedWeights weights(chosen);
+  const GgufType type = requested.value_or(gguf_type_of(weights.stored_dtype(chosen.spec.typical_matrix())));
   add_file_type(metadata, type);
-  const std::vector<GgufSource> sources = gguf_tensors(source.model, type);
+  const std::vector<GgufSource> sources = gguf_tensors(weights.model(), type);
   std::vector<GgufTensor> tensors(sources.size());
   std::transform(sources.begin(), sources.end(), tensors.begin(), [](const GgufSource& one) { return one.tensor; });
   if (type == GgufType::q8_0) report_unquantised(tensors);
@@ -110,7 +117,7 @@ void export_gguf_file(const ExportRequest& request) {
   const int64_t bytes = gguf_file_bytes(metadata, tensors);
   const StagedOutput staged(output, bytes + std::ssize(modelfile));
   GgufWriter writer(staged.draft_of(output), metadata, tensors);
-  for (const GgufSource& one : sources) write_tensor(writer, one, weights, source.model.spec.head_size);
+  for (const GgufSource& one : sources) write_tensor(writer, one, weights, chosen.spec.head_size);
   writer.finish();
   // Asked again, since another export to this folder may have finished meanwhile.
   const fs::path beside = modelfile_beside(output, modelfile);

@@ -5,12 +5,15 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
+#include "generate/stop_tokens.hpp"
 #include "io/model_file.hpp"
+#include "text/chat_template_files.hpp"
 #include "text/special_tokens.hpp"
 
 namespace finetune {
 namespace {
 
+constexpr const char* kMainTemplate = "default";
 // llama.cpp stops at each of these.
 constexpr std::array kStopKeys = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                   "tokenizer.ggml.eom_token_id"};
@@ -27,13 +30,15 @@ std::vector<TokenId> ids_under(const JsonNode& file, const std::string& key) {
 
 }  // namespace
 
-GgufTokenizer::GgufTokenizer(ExportSource& source)
-    : tokenizer_(load_tokenizer(source.tokenizer_source)),
-      vocabulary_(source, *tokenizer_),
-      templates_(source.templates()) {
+GgufTokenizer::GgufTokenizer(ChosenModel& model)
+    : tokenizer_(load_tokenizer(model.tokenizer_source())), vocabulary_(model, *tokenizer_) {
+  ModelSource& source = model.tokenizer_source();
+  for (const auto& [name, found] : read_chat_templates(source)) {
+    if (!found.text.empty()) templates_[name] = found.text;
+  }
   find_start(source);
-  if (templates_.contains(kMainTemplate)) find_chat(source.tokenizer_source);
-  find_stops(source);
+  if (templates_.contains(kMainTemplate)) find_chat(source);
+  find_stops(model);
   const TokenFrame frame = tokenizer_->frame();
   adds_end_ = !stops_.empty() && frame.after == std::vector{stops_.front()};
   if (frame.before.empty() == adds_start_ || frame.after.empty() == adds_end_) {
@@ -41,15 +46,15 @@ GgufTokenizer::GgufTokenizer(ExportSource& source)
   }
 }
 
-void GgufTokenizer::find_start(ExportSource& source) {
+void GgufTokenizer::find_start(ModelSource& source) {
   const std::vector<TokenId> before = tokenizer_->frame().before;
   adds_start_ = before.size() == 1 && vocabulary_.contains(before[0]);
   if (adds_start_) start_ = before[0];
   for (const char* file : {"tokenizer_config.json", "special_tokens_map.json"}) {
-    const auto named = start_ ? std::nullopt : read_optional_json(source.tokenizer_source, file).find("bos_token");
+    const auto named = start_ ? std::nullopt : read_optional_json(source, file).find("bos_token");
     if (named) start_ = vocabulary_.find(AddedToken::read(*named, true).content);
   }
-  for (const TokenId id : ids_under(read_optional_json(source.base, "config.json"), "bos_token_id")) {
+  for (const TokenId id : ids_under(read_optional_json(source, "config.json"), "bos_token_id")) {
     if (!start_ && vocabulary_.contains(id)) start_ = id;
   }
 }
@@ -57,7 +62,7 @@ void GgufTokenizer::find_start(ExportSource& source) {
 void GgufTokenizer::find_chat(ModelSource& source) {
   std::string problem = "is more than a fixed text around each message";
   try {
-    chat_ = find_turn_affixes(ChatTemplate(source, templates_.at(kMainTemplate)));
+    chat_ = find_turn_affixes(ChatTemplate(source));
   } catch (const InputError& error) {
     problem = fmt::format("cannot be read ({})", error.what());
   }
@@ -75,17 +80,14 @@ void GgufTokenizer::find_chat(ModelSource& source) {
   }
 }
 
-void GgufTokenizer::find_stops(ExportSource& source) {
+void GgufTokenizer::find_stops(ChosenModel& model) {
   const auto add = [&](TokenId id) {
     if (vocabulary_.contains(id) && std::find(stops_.begin(), stops_.end(), id) == stops_.end()) stops_.push_back(id);
   };
-  const std::vector<TokenId>& declared = source.model.spec.end_tokens;
+  const std::vector<TokenId>& declared = model.spec.end_tokens;
   if (const auto end = tokenizer_->end_token()) add(*end);
   if (stops_.empty() && !declared.empty()) add(declared.front());
-  if (const auto end = source.end_of_turn(*tokenizer_)) add(*end);
-  if (const auto path = source.adapters_generation_config()) {
-    for (const TokenId id : ids_under(JsonNode::read(*path), "eos_token_id")) add(id);
-  }
+  for (const TokenId id : trained_end_tokens(model, *tokenizer_, std::nullopt)) add(id);
   for (const TokenId id : declared) add(id);
   if (stops_.empty())
     log::warning("the model has no end token, so llama.cpp will assume one; run it with --ignore-eos");

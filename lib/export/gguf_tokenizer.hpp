@@ -1,7 +1,6 @@
 // All that a GGUF file says about text: the vocabulary, the tokens that start and stop, and the chat template.
 #pragma once
 
-#include "export/export_source.hpp"
 #include "export/gguf_vocabulary.hpp"
 #include "export/turn_affixes.hpp"
 
@@ -9,7 +8,7 @@ namespace finetune {
 
 class GgufTokenizer {
  public:
-  explicit GgufTokenizer(ExportSource& source);
+  explicit GgufTokenizer(ChosenModel& model);
 
   void describe(GgufMetadata& metadata) const;
 
@@ -18,13 +17,13 @@ class GgufTokenizer {
   std::vector<std::string> stop_texts() const;
 
  private:
-  void find_start(ExportSource& source);
+  void find_start(ModelSource& source);
   void find_chat(ModelSource& source);
-  void find_stops(ExportSource& source);
+  void find_stops(ChosenModel& model);
 
   std::unique_ptr<Tokenizer> tokenizer_;
   GgufVocabulary vocabulary_;
-  NamedTemplates templates_;
+  std::map<std::string, std::string> templates_;  // by name
   std::optional<TurnAffixes> chat_;
   std::optional<TokenId> start_;
   bool adds_start_ = false;

@@ -63,7 +63,7 @@ void warn_of_difference(std::string_view how) {
 }  // namespace
 
 struct GgufVocabulary::Files {
-  Files(ModelSource& source, ModelSource& base)
+  explicit Files(ModelSource& source)
       : name(source.name()),
         json(read_if_present(source, "tokenizer.json")),
         vocabulary(json ? json->at("model").at("vocab") : JsonNode::read(source.require("vocab.json"))),
@@ -71,7 +71,7 @@ struct GgufVocabulary::Files {
         added(read_added(source, json)),
         byte_level(!json || read_bpe_form(*json).byte_level),
         chosen(choose_tokenizer_class(
-            {read_optional_json(base, "config.json"), read_optional_json(source, "tokenizer_config.json"), json},
+            {read_optional_json(source, "config.json"), read_optional_json(source, "tokenizer_config.json"), json},
             byte_level)) {}
 
   std::string name;
@@ -83,9 +83,9 @@ struct GgufVocabulary::Files {
   TokenizerClass chosen;  // if it has a form, that replaces the steps in tokenizer.json
 };
 
-GgufVocabulary::GgufVocabulary(ExportSource& source, const Tokenizer& tokenizer) {
-  const Files files(source.tokenizer_source, source.base);
-  list_tokens(files, tokenizer, source.model.spec.vocabulary);
+GgufVocabulary::GgufVocabulary(ChosenModel& model, const Tokenizer& tokenizer) {
+  const Files files(model.tokenizer_source());
+  list_tokens(files, tokenizer, model.spec.vocabulary);
   if (files.byte_level) {
     prepare_byte_level(files, tokenizer);
   } else {

@@ -1,17 +1,17 @@
 // A tokenizer's vocabulary and merges, as one of the two kinds of BPE that llama.cpp implements.
 #pragma once
 
-#include "export/export_source.hpp"
 #include "io/gguf_writer.hpp"
+#include "model/chosen_model.hpp"
 #include "text/tokenizer.hpp"
 
 namespace finetune {
 
 class GgufVocabulary {
  public:
-  // `tokenizer` is the source's. Refuses a form that llama.cpp lacks, and warns where it would tokenize some texts
+  // `tokenizer` is the model's. Refuses a form that llama.cpp lacks, and warns where it would tokenize some texts
   // differently.
-  GgufVocabulary(ExportSource& source, const Tokenizer& tokenizer);
+  GgufVocabulary(ChosenModel& model, const Tokenizer& tokenizer);
 
   void describe(GgufMetadata& metadata) const;
 

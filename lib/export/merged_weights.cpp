@@ -1,10 +1,12 @@
 #include "export/merged_weights.hpp"
 
+#include <numeric>
+
+#include "backend/nf4.hpp"
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "cpu/open.hpp"
-#include "io/tensor_index.hpp"
 #include "model/model_weights.hpp"
 
 namespace finetune {
@@ -27,27 +29,40 @@ std::vector<float> read_matrix(WeightReader& reader, const std::string& name) {
   return values;
 }
 
-}  // namespace
-
-MergedWeights::MergedWeights(const Architecture& model, ModelSource& source, Adapter* adapter)
-    : model_(model), adapter_(adapter) {
-  if (adapter != nullptr) {
-    if (model.spec.tied_head && adapter->lora.modules.contains(model.spec.names.head)) {
-      throw InputError(
-          "{}: adapts {}, which shares its weights with the embedding, so merging would change both; use an adapter "
-          "without that target",
-          adapter->source.name(), model.spec.names.head);
-    }
-    check_adapter(*adapter, model.spec);
-    cpu_ = cpu::open(/*threads=*/0);
-  }
-  base_ = open_model_weights(model, source);
-  for (const auto& [name, shape] : model.shapes) elements_ += count_elements(shape).value();
+// An adapter on a tied head changes the head alone, so the merged model needs one of its own.
+ModelSpec merged_spec(ChosenModel& chosen) {
+  chosen.fetch_weights();
+  ModelSpec spec = chosen.spec;
+  if (chosen.lora.modules.contains(spec.names.head)) spec.tied_head = false;
+  return spec;
 }
 
-DType MergedWeights::main_dtype() const {
-  const ModuleNames& names = model_.spec.names;
-  return stored_dtype(fmt::format("{}{}0.{}{}", names.base, names.block, names.mlp_up, kWeight));
+}  // namespace
+
+MergedWeights::MergedWeights(ChosenModel& chosen)
+    : adapter_(chosen.adapter ? &*chosen.adapter : nullptr),
+      model_(merged_spec(chosen), /*length=*/1),
+      base_(open_model_weights(Architecture(chosen.spec, /*length=*/1), chosen.source, adapter_)),
+      cpu_(cpu::open(/*threads=*/0)),
+      elements_(count_elements(model_.shapes)) {
+  for (const ParameterGroup& group : model_.groups) {
+    if (!chosen.lora.nf4 || group.kind != GroupKind::matrices) continue;
+    for (const TensorPart& part : group.parts) in_nf4_.insert(part.name);
+  }
+}
+
+// As in training, zeros fill a tensor's last block.
+void MergedWeights::pass_through_nf4(std::vector<float>& values) {
+  const size_t size = values.size();
+  const int64_t blocks = ceil_div(std::ssize(values), kNf4Block);
+  values.resize(static_cast<size_t>(blocks * kNf4Block));
+  std::vector<uint8_t> codes(values.size() / 2);
+  std::vector<float> scales(static_cast<size_t>(blocks));
+  quantise_nf4(values, codes.data(), scales.data());
+  cpu_->dequantise(Tensor::dense(values.data(), DType::f32, 1, std::ssize(values)),
+                   Tensor::dense(codes.data(), DType::u8, 1, std::ssize(codes)),
+                   Tensor::dense(scales.data(), DType::f32, 1, blocks));
+  values.resize(size);
 }
 
 std::optional<MergedWeights::Factors> MergedWeights::read_factors(const std::string& name) {
@@ -76,19 +91,21 @@ void MergedWeights::add_change(Tensor rows, int64_t first_row, Factors& factors)
                    adapter_->source.name());
 }
 
-void MergedWeights::read(const std::string& name, int64_t rows_together,
-                         const std::function<void(std::span<float>)>& take) {
+void MergedWeights::read(const std::string& name, int64_t rows_together, const Take& take) {
   const std::vector<int64_t>& shape = model_.shapes.at(name);
   const int64_t cols = shape.size() == 1 ? 1 : shape[1];
-  const int64_t step = round_up(ceil_div(kPieceElements, cols), rows_together);
+  // A piece starts where a block of NF4 does.
+  const int64_t step =
+      round_up(ceil_div(kPieceElements, cols), std::lcm(rows_together, kNf4Block / std::gcd(cols, kNf4Block)));
   std::optional<Factors> factors = read_factors(name);
   std::vector<float> piece;
   for (int64_t first = 0; first < shape[0]; first += step) {
     const int64_t rows = std::min(step, shape[0] - first);
     piece.resize(static_cast<size_t>(rows * cols));
     read_finite(*base_, name, first * cols, piece);
+    if (in_nf4_.contains(name)) pass_through_nf4(piece);
     if (factors) add_change(Tensor::dense(piece.data(), DType::f32, rows, cols), first, *factors);
-    take(piece);
+    take(first * cols, piece);
     elements_read_ += rows * cols;
     log::progress(fmt::format("exporting: {}%", 100 * elements_read_ / elements_));
   }

@@ -5,23 +5,25 @@
 #include <span>
 
 #include "backend/backend.hpp"
-#include "model/adapter.hpp"
 #include "model/architecture.hpp"
+#include "model/chosen_model.hpp"
 
 namespace finetune {
 
 class MergedWeights {
  public:
-  // `adapter` may be null.
-  MergedWeights(const Architecture& model, ModelSource& source, Adapter* adapter);
+  // Gets elements of a tensor from the `first`, and may overwrite them.
+  using Take = std::function<void(int64_t first, std::span<float> values)>;
 
+  explicit MergedWeights(ChosenModel& chosen);
+
+  // It has no adapters, and a head that was adapted is not tied.
+  const Architecture& model() const { return model_; }
   DType stored_dtype(const std::string& name) const { return base_->describe(name).dtype; }
-  // That of the blocks' matrices.
-  DType main_dtype() const;
 
   // Passes the whole tensor to `take` in order, in pieces of whole multiples of `rows_together` rows. A vector's rows
   // are its elements.
-  void read(const std::string& name, int64_t rows_together, const std::function<void(std::span<float>)>& take);
+  void read(const std::string& name, int64_t rows_together, const Take& take);
 
  private:
   struct Factors {
@@ -32,12 +34,14 @@ class MergedWeights {
 
   std::optional<Factors> read_factors(const std::string& name);
   void add_change(Tensor rows, int64_t first_row, Factors& factors);
+  void pass_through_nf4(std::vector<float>& values);
 
-  const Architecture& model_;
   Adapter* adapter_;
+  Architecture model_;
   std::unique_ptr<WeightReader> base_;
   std::unique_ptr<Backend> cpu_;
-  int64_t elements_ = 0;
+  std::set<std::string> in_nf4_;
+  int64_t elements_;
   int64_t elements_read_ = 0;
 };
 

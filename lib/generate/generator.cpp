@@ -39,6 +39,7 @@ Generation Generator::generate(std::vector<TokenId> text, const std::function<bo
   // The next prompt draws other numbers.
   ++options_.sampling.seed;
   for (const TokenId id : text) sampler.observe(id);
+  std::vector<TokenId> whole = text;
   if (std::ssize(text) > window_) keep_latest(text, window_);
 
   Generation result;
@@ -48,13 +49,16 @@ Generation Generator::generate(std::vector<TokenId> text, const std::function<bo
     result.text += piece;
     return stream(piece);
   };
-  while (std::ssize(result.ids) < options_.max_new_tokens && !filter.stopped()) {
+  while (std::ssize(result.ids) < options_.max_new_tokens && std::ssize(whole) < options_.max_length &&
+         !filter.stopped()) {
     std::vector<float> logits = logits_after(text);
     if (options_.keep_logits) result.logits.push_back(logits);
+    options_.bans.apply(logits, whole, std::ssize(result.ids), options_.end_tokens);
     const TokenId id = result.ids.emplace_back(sampler.choose(std::move(logits)));
     if (std::count(options_.end_tokens.begin(), options_.end_tokens.end(), id) > 0) break;
     if (!emit(filter.push(characters.push(tokenizer_.decode({&id, 1}, text.back()))))) break;
     sampler.observe(id);
+    whole.push_back(id);
     text.push_back(id);
     // Dropping a token renumbers all the others, which voids the cache. CTRL's own script does that for every token.
     // For other models we drop half a window at a time, so that generating stays quick.

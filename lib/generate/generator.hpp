@@ -4,13 +4,16 @@
 #include <functional>
 
 #include "generate/sampler.hpp"
+#include "generate/token_bans.hpp"
 #include "model/transformer.hpp"
 
 namespace finetune {
 
 struct GenerationOptions {
   int64_t max_new_tokens = 0;
+  int64_t max_length = INT64_MAX;  // with the prompt
   SamplingOptions sampling;
+  TokenBans bans;
   std::vector<std::string> stops;
   std::vector<TokenId> end_tokens;
   bool keep_logits = false;

@@ -66,6 +66,7 @@ TokenId Sampler::choose(std::vector<float> logits) {
   }
   keep_top_k(candidates, options_.top_k);
   keep_top_p(candidates, options_.top_p);
+  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < options_.min_p; });
   double left = random_unit(key_for(options_.seed, RandomUse::sampling), draws_++) * total_weight(candidates);
   for (const Candidate& candidate : candidates) {
     left -= candidate.weight;

@@ -1,4 +1,4 @@
-// Chooses the next token. The steps come in transformers' order: penalty, temperature, top-k, top-p.
+// Chooses the next token. The steps come in transformers' order: penalty, temperature, top-k, top-p, min-p.
 #pragma once
 
 #include <optional>
@@ -14,6 +14,7 @@ struct SamplingOptions {
   double temperature = 0.8;  // 0 is greedy
   int64_t top_k = 0;         // 0 is off
   double top_p = 1;
+  double min_p = 0;  // as a share of the likeliest token's probability
   double repetition_penalty = 1;
   uint64_t seed = 0;
   std::optional<TokenId> unpenalised;

@@ -14,6 +14,18 @@
 #include "io/model_file.hpp"
 
 namespace finetune {
+namespace {
+
+[[noreturn]] void fail_checksum(const fs::path& path, std::string_view symptom) {
+  throw Damaged("{}: is damaged: {}; use an earlier checkpoint, or copy this one again", path.string(), symptom);
+}
+
+// A link to a disk that is not mounted is present, and fails when it is opened.
+void require_present(const fs::path& path) {
+  if (!fs::exists(fs::symlink_status(path))) fail_checksum(path, "it is missing");
+}
+
+}  // namespace
 
 void Checksum::add(const void* data, int64_t count) {
   // zlib takes a null pointer as a request to start again.
@@ -33,15 +45,32 @@ Checksum checksum_of(std::string_view text) {
   return checksum;
 }
 
-void write_checksums(const fs::path& folder, const Checksums& checksums) {
-  Json list = Json::object();
-  for (const auto& [name, sum] : checksums) list[name] = {{"bytes", sum.bytes}, {"crc32", sum.crc32}};
-  write_file_atomically(folder / kChecksumsFile, dump_json(list, 1) + "\n");
+Checksum checksum_of_file(const fs::path& path) {
+  const File file(path, File::Mode::read);
+  const int64_t bytes = file.size();
+  Checksum found;
+  std::vector<char> block(static_cast<size_t>(std::min(bytes, kMiB)));
+  while (found.bytes < bytes) {
+    const int64_t count = std::min(kMiB, bytes - found.bytes);
+    file.read_at(found.bytes, block.data(), count);
+    found.add(block.data(), count);
+  }
+  return found;
 }
 
-Checksums read_checksums(const fs::path& folder) {
+Json checksums_json(const Checksums& checksums) {
+  Json list = Json::object();
+  for (const auto& [name, sum] : checksums) list[name] = {{"bytes", sum.bytes}, {"crc32", sum.crc32}};
+  return list;
+}
+
+void write_checksums(const fs::path& folder, const Checksums& checksums) {
+  write_file_atomically(folder / kChecksumsFile, dump_json(checksums_json(checksums), 1) + "\n");
+}
+
+Checksums parse_checksums(const JsonNode& list) {
   Checksums checksums;
-  JsonNode::read(folder / kChecksumsFile).for_each_member([&](const std::string& name, const JsonNode& entry) {
+  list.for_each_member([&](const std::string& name, const JsonNode& entry) {
     if (!stays_inside(name)) entry.fail("is outside the folder");
     if (entry.at("crc32").count() > UINT32_MAX) entry.fail("has no valid CRC-32");
     checksums[name] = {entry.at("bytes").count(), static_cast<uint32_t>(entry.at("crc32").count())};
@@ -49,22 +78,29 @@ Checksums read_checksums(const fs::path& folder) {
   return checksums;
 }
 
+Checksums read_checksums(const fs::path& folder) {
+  const fs::path path = folder / kChecksumsFile;
+  require_present(path);
+  const std::string text = read_file(path);
+  try {
+    return parse_checksums(JsonNode::parse(text, path));
+  } catch (const InputError&) {
+    fail_checksum(path, "it is not a list of checksums");
+  }
+}
+
+const Checksum& listed_checksum(const Checksums& checksums, const fs::path& folder, const std::string& name) {
+  const auto found = checksums.find(name);
+  if (found == checksums.end()) fail_checksum(folder / kChecksumsFile, "it does not list " + name);
+  return found->second;
+}
+
 void verify_file(const fs::path& path, const Checksum& expected) {
-  const auto damaged = [&](const std::string& symptom) {
-    return InputError("{}: is damaged: {}; use an earlier checkpoint, or copy this one again", path.string(), symptom);
-  };
-  const File file(path, File::Mode::read);
-  if (file.size() != expected.bytes) {
-    throw damaged(fmt::format("it has {}, not {}", format_count(file.size(), "byte"), format_count(expected.bytes)));
+  require_present(path);
+  if (const int64_t bytes = File(path, File::Mode::read).size(); bytes != expected.bytes) {
+    fail_checksum(path, fmt::format("it has {}, not {}", format_count(bytes, "byte"), format_count(expected.bytes)));
   }
-  Checksum found;
-  std::vector<char> block(static_cast<size_t>(std::min(expected.bytes, kMiB)));
-  while (found.bytes < expected.bytes) {
-    const int64_t count = std::min(kMiB, expected.bytes - found.bytes);
-    file.read_at(found.bytes, block.data(), count);
-    found.add(block.data(), count);
-  }
-  if (found != expected) throw damaged("its checksum is wrong");
+  if (checksum_of_file(path) != expected) fail_checksum(path, "its checksum is wrong");
 }
 
 void verify_if_listed(const fs::path& path) {

@@ -44,6 +44,7 @@ struct ModelSource::State {
   std::string name;
   std::string repository;
   std::optional<HubModel> hub;
+  Finder finder;
 };
 
 ModelSource::ModelSource(const std::string& name, const fs::path& base) : state_(std::make_unique<State>()) {
@@ -77,6 +78,11 @@ ModelSource::ModelSource(const std::string& name, const fs::path& base) : state_
   state_->hub.emplace(*hub_name, name, no_folder, HubSettings::from_environment());
 }
 
+ModelSource::ModelSource(const std::string& name, Finder finder) : state_(std::make_unique<State>()) {
+  state_->name = state_->repository = name;
+  state_->finder = std::move(finder);
+}
+
 ModelSource::ModelSource(ModelSource&&) noexcept = default;
 ModelSource::~ModelSource() = default;
 
@@ -91,6 +97,7 @@ bool ModelSource::is_folder() const { return !state_->hub; }
 std::optional<fs::path> ModelSource::find(const std::string& file) {
   check_stays_inside(name(), file);
   if (state_->hub) return state_->hub->find(file);
+  if (state_->finder) return state_->finder(file);
   fs::path path = fs::path(name()) / file;
   std::error_code error;
   if (fs::is_regular_file(path, error)) return path;

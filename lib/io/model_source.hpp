@@ -1,6 +1,7 @@
 // Where a model's files come from: a Hugging Face folder, or a hub name whose files are fetched as they are needed.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,9 @@ class ModelSource {
   // `name` is a folder if one exists at that path, which starts at `base` when relative. Otherwise it must have the
   // form of a hub name, which may end in @REVISION. Touches no network.
   explicit ModelSource(const std::string& name, const fs::path& base = {});
+  // A view of files that lie in other sources, which acts as a folder. `name` is for messages.
+  using Finder = std::function<std::optional<fs::path>(const std::string& file)>;
+  ModelSource(const std::string& name, Finder finder);
   ModelSource(ModelSource&&) noexcept;
   ~ModelSource();
 

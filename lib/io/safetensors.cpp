@@ -113,4 +113,10 @@ TensorIndex index_safetensors(const fs::path& path) {
   return index;
 }
 
+std::optional<std::string> safetensors_metadata(const fs::path& path, const std::string& key) {
+  const auto metadata = JsonNode::parse(read_header(File(path, File::Mode::read)), path.string()).find("__metadata__");
+  const auto value = metadata ? metadata->find(key) : std::nullopt;
+  return value ? std::optional(value->text()) : std::nullopt;
+}
+
 }  // namespace finetune

@@ -11,5 +11,7 @@ namespace finetune {
 std::string_view safetensors_name(DType dtype);
 
 TensorIndex index_safetensors(const fs::path& path);
+// The text under `key` in the header's metadata.
+std::optional<std::string> safetensors_metadata(const fs::path& path, const std::string& key);
 
 }  // namespace finetune

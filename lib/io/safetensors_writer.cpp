@@ -28,9 +28,11 @@ std::optional<float> find_overflow(const uint16_t* narrowed, DType narrow_dtype,
 
 }  // namespace
 
-SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::map<std::string, StoredTensor>& tensors)
+SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::map<std::string, StoredTensor>& tensors,
+                                     const std::map<std::string, std::string>& metadata)
     : file_(path, File::Mode::truncate) {
   nlohmann::json entries = {{"__metadata__", {{"format", "pt"}}}};
+  for (const auto& [key, text] : metadata) entries["__metadata__"][key] = text;
   int64_t end = 0;
   // Wider elements go first, so that every tensor is aligned for readers that map the file.
   for (const int64_t width : {4, 2, 1}) {

@@ -11,8 +11,9 @@ namespace finetune {
 
 class SafetensorsWriter {
  public:
-  // Writes the header, with the metadata that transformers expects.
-  SafetensorsWriter(const fs::path& path, const std::map<std::string, StoredTensor>& tensors);
+  // Writes the header, with `metadata` beside that which transformers expects.
+  SafetensorsWriter(const fs::path& path, const std::map<std::string, StoredTensor>& tensors,
+                    const std::map<std::string, std::string>& metadata = {});
 
   // Stores `count` elements from the `first` in row-major order, converting them from `dtype`. A finite value that
   // the stored dtype cannot hold is a RunError.

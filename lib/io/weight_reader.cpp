@@ -103,6 +103,8 @@ TensorIndex index_shards(ModelSource& source, const fs::path& listing, IndexFile
     }
     index.insert(*found);
   });
+  // transformers loads all that a shard holds, listed or not.
+  for (const auto& [file, shard] : shards) index.insert(shard.begin(), shard.end());
   return index;
 }
 

@@ -3,8 +3,8 @@
 namespace finetune {
 namespace {
 
-RowChoice choice_in(const VocabularySlice& slice, const Architecture& model, const DeviceTokens& tokens) {
-  return {tokens.ids.indices, tokens.ids.order, slice.first_token, model.spec.embedding_scale};
+RowChoice choice_in(const VocabularySlice& slice, const Architecture& model, const RowChoice& ids) {
+  return {ids.indices, ids.order, slice.first_token, model.spec.embedding_scale};
 }
 
 void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowChoice& choice) {
@@ -19,7 +19,7 @@ Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& to
   const Tensor x = pass.floats(tokens.count(), model.spec.width);
   for (const VocabularySlice& slice : model.embedding) {
     pass.holding(slice.group(), slice.group() + 1, [&] {
-      pass.device.gather_rows(x, pass.weights(slice.table.weight), choice_in(slice, model, tokens), Write::replace);
+      pass.device.gather_rows(x, pass.weights(slice.table.weight), choice_in(slice, model, tokens.ids), Write::replace);
     });
   }
   pass.holding(model.positions.group, model.blocks.front().group, [&] {
@@ -35,7 +35,7 @@ void embed_backward(const Pass& pass, const Architecture& model, const DeviceTok
   if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout);
   scatter(pass, model.positions, gradient, tokens.positions);
   for (const VocabularySlice& slice : model.embedding) {
-    scatter(pass, slice.table.weight, gradient, choice_in(slice, model, tokens));
+    scatter(pass, slice.table.weight, gradient, choice_in(slice, model, tokens.learning_ids));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/dry_run.hpp"
+#include "backend/nf4.hpp"
 #include "core/error.hpp"
 #include "core/wording.hpp"
 
@@ -39,15 +40,33 @@ int64_t arena_bytes_or_throw(Backend& device, const Architecture& model, const I
 
 }  // namespace
 
-InferenceModel::InferenceModel(Backend& device, const Architecture& model, const InferenceShape& shape,
-                               int64_t arena_bytes)
-    : arena_(device, Place::device, arena_bytes),
+InferenceModel::InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, int64_t arena_bytes)
+    : model_(std::move(model)),
+      arena_(device, Place::device, arena_bytes),
       pass_{device, arena_, *this, shape.precision},
-      transformer_(pass_, model, kTokensAtOnce),
-      cache_(pass_, model.spec, shape.cached_tokens) {
-  for (const ParameterGroup& group : model.groups) {
-    weights_.push_back(arena_.take(Use::weights, held_dtype(group, shape, device.info()), 1, group.elements));
+      transformer_(pass_, model_, kTokensAtOnce),
+      cache_(pass_, model_.spec, shape.cached_tokens) {
+  Tensor expanded;
+  for (const ParameterGroup& group : model_.groups) {
+    if (!model_.lora.nf4 || group.kind != GroupKind::matrices) {
+      groups_.push_back({arena_.take(Use::weights, held_dtype(group, shape, device.info()), 1, group.elements)});
+      continue;
+    }
+    // The blocks are all of one size.
+    if (!expanded) expanded = arena_.take(Use::staging, shape.precision, 1, group.elements);
+    groups_.push_back({expanded, arena_.take(Use::weights, DType::u8, 1, group.elements / 2),
+                       arena_.take(Use::weights, DType::f32, 1, group.elements / kNf4Block)});
   }
+}
+
+void InferenceModel::store(const Group& group, int64_t at, std::span<const float> values) {
+  if (group.nf4_codes) return upload_nf4(pass_.device, group.nf4_codes, group.nf4_scales, at, values);
+  upload_floats(pass_.device, group.weights.slice_cols(at, std::ssize(values)), values);
+}
+
+void InferenceModel::acquire(GroupId group, GroupId /*next*/) {
+  const auto& [weights, codes, scales] = groups_[group];
+  if (codes) pass_.device.dequantise(weights, codes, scales);
 }
 
 int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architecture& model,
@@ -60,21 +79,21 @@ int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architectu
   return rehearsal.arena_.peak().total() + workspace_bytes(device);
 }
 
-std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, const Architecture& model, InferenceShape shape,
-                                                     ModelSource& source, Adapter* adapter) {
-  check_runs_on(model.spec, device.info());
+std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, ChosenModel& chosen, InferenceShape shape,
+                                                     int64_t length) {
+  check_runs_on(chosen.spec, device.info());
   // First by what the config claims, so that nothing is fetched in vain.
+  Architecture model(chosen.spec, length, chosen.lora);
   shape.stored = model.spec.declared_dtype;
-  arena_bytes_or_throw(device, model, shape, source.name());
-  InitialWeights initial(model, &source, adapter);
+  arena_bytes_or_throw(device, model, shape, chosen.source.name());
+  if (chosen.fetch_weights()) model = Architecture(chosen.spec, length, chosen.lora);
+  InitialWeights initial(model, &chosen.source, chosen.adapter ? &*chosen.adapter : nullptr);
   shape.stored = stored_dtype(model, initial);
-  const int64_t bytes = arena_bytes_or_throw(device, model, shape, source.name());
+  const int64_t bytes = arena_bytes_or_throw(device, model, shape, chosen.source.name());
   auto loaded = std::make_unique<InferenceModel>(device, model, shape, bytes);
   for (GroupId group = 0; group < std::ssize(model.groups); ++group) {
-    const Tensor weights = loaded->weights_[group];
-    initial.read(group, 0, weights.cols, [&](int64_t at, std::span<const float> values) {
-      upload_floats(device, weights.slice_cols(at, std::ssize(values)), values);
-    });
+    initial.read(group, 0, model.groups[group].elements,
+                 [&](int64_t at, std::span<const float> values) { loaded->store(loaded->groups_[group], at, values); });
   }
   return loaded;
 }

@@ -1,6 +1,7 @@
 // A model whose weights are all on one device and frozen, for scoring and generating.
 #pragma once
 
+#include "model/chosen_model.hpp"
 #include "model/initial_weights.hpp"
 #include "model/transformer.hpp"
 
@@ -18,28 +19,38 @@ class InferenceModel final : private Parameters {
   // What the model takes on `device`, found by a dry run.
   static int64_t planned_bytes(const DeviceInfo& device, const Architecture& model, const InferenceShape& shape);
 
-  // Throws DoesNotFit before any weight is read.
-  static std::unique_ptr<InferenceModel> load(Backend& device, const Architecture& model, InferenceShape shape,
-                                              ModelSource& source, Adapter* adapter);
+  // For rows of at most `length` tokens. Throws DoesNotFit before any weight is read.
+  static std::unique_ptr<InferenceModel> load(Backend& device, ChosenModel& chosen, InferenceShape shape,
+                                              int64_t length);
 
-  InferenceModel(Backend& device, const Architecture& model, const InferenceShape& shape, int64_t arena_bytes);
+  InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, int64_t arena_bytes);
 
   // A loss that is not finite is a RunError.
   double loss_sum(const TokenBatch& batch);
   Continuation continuation();
 
  private:
-  void acquire(GroupId, GroupId) override {}
+  struct Group {
+    Tensor weights;
+    // If these are present, `weights` is shared with the other blocks and holds whichever was acquired last.
+    Tensor nf4_codes;
+    Tensor nf4_scales;
+  };
+
+  void store(const Group& group, int64_t at, std::span<const float> values);
+
+  void acquire(GroupId group, GroupId next) override;
   void release(GroupId) override {}
-  Tensor weights(GroupId group) override { return weights_[group]; }
+  Tensor weights(GroupId group) override { return groups_[group].weights; }
   Tensor gradient(GroupId) override { return {}; }
   void gradient_ready(GroupId, bool) override {}
 
+  Architecture model_;
   Arena arena_;
   Pass pass_;
   Transformer transformer_;
   KeyValueCache cache_;
-  std::vector<Tensor> weights_;
+  std::vector<Group> groups_;
 };
 
 }  // namespace finetune

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backend/nf4.hpp"
 #include "core/error.hpp"
 #include "model/model_weights.hpp"
 
@@ -50,7 +51,7 @@ void load(WeightReader& reader, const TensorPart& part, float* out) {
 InitialWeights::InitialWeights(const Architecture& model, ModelSource* base, Adapter* adapter, uint64_t seed)
     : model_(model), adapter_(adapter), key_(key_for(seed, RandomUse::initial_weights)) {
   if (adapter != nullptr) check_adapter(*adapter, model.spec);
-  if (base != nullptr) base_ = open_model_weights(model, *base);
+  if (base != nullptr) base_ = open_model_weights(model, *base, adapter);
 }
 
 DType InitialWeights::stored_dtype(const std::string& name) const {
@@ -87,12 +88,12 @@ void InitialWeights::read(GroupId id, int64_t first, int64_t count,
 }
 
 // Checkpoints hold a checksum of these samples, so their places must never change.
-void InitialWeights::sample_base(const std::function<void(std::span<const float>)>& take) {
+void InitialWeights::sample_base(const TensorShapes& tensors, const std::function<void(std::span<const float>)>& take) {
   if (!base_) return;
   constexpr int64_t kPieces = 8;
   constexpr int64_t kMostInPiece = 16384;
   std::vector<float> values;
-  for (const auto& [name, shape] : model_.shapes) {
+  for (const auto& [name, shape] : tensors) {
     const int64_t elements = count_elements(TensorShapes{{name, shape}});
     const int64_t stride = ceil_div(elements, kPieces);
     for (int64_t first = 0; first < elements; first += stride) {
@@ -126,6 +127,14 @@ void upload_floats(Backend& device, Tensor out, std::span<const float> values) {
   std::vector<uint16_t> narrowed(values.size());
   convert(narrowed.data(), out.dtype, values.data(), DType::f32, std::ssize(values));
   device.upload(out, narrowed.data());
+}
+
+void upload_nf4(Backend& device, Tensor codes, Tensor scales, int64_t at, std::span<const float> values) {
+  std::vector<uint8_t> host_codes(values.size() / 2);
+  std::vector<float> host_scales(values.size() / kNf4Block);
+  quantise_nf4(values, host_codes.data(), host_scales.data());
+  device.upload(codes.slice_cols(at / 2, std::ssize(host_codes)), host_codes.data());
+  device.upload(scales.slice_cols(at / kNf4Block, std::ssize(host_scales)), host_scales.data());
 }
 
 }  // namespace finetune

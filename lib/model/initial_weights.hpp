@@ -28,7 +28,7 @@ class InitialWeights {
   DType stored_dtype(const std::string& name) const;
 
   // Gives `take` enough of each of the base model's tensors to tell it from another model's. Nothing if it is random.
-  void sample_base(const std::function<void(std::span<const float>)>& take);
+  void sample_base(const TensorShapes& tensors, const std::function<void(std::span<const float>)>& take);
 
   // Those of `tokens` whose embedding is as good as zero, which is how some base models leave tokens they never saw.
   std::vector<TokenId> untrained_among(const std::vector<TokenId>& tokens);
@@ -44,5 +44,7 @@ class InitialWeights {
 
 // Stores host floats in a dense device tensor of any floating-point dtype.
 void upload_floats(Backend& device, Tensor out, std::span<const float> values);
+// Quantises whole blocks of them into an NF4 vector, from its element `at`.
+void upload_nf4(Backend& device, Tensor codes, Tensor scales, int64_t at, std::span<const float> values);
 
 }  // namespace finetune

@@ -35,6 +35,11 @@ std::vector<LinearShape> linear_shapes(const ModelSpec& spec) {
   return shapes;
 }
 
+std::string short_name(const std::string& module) {
+  const size_t last_word = module.find_last_not_of(".0123456789");
+  return module.substr(module.rfind('.', last_word) + 1);
+}
+
 std::set<std::string> modules_matching(const ModelSpec& spec, const std::vector<std::string>& targets) {
   const std::vector<LinearShape> shapes = linear_shapes(spec);
   std::set<std::string> modules;
@@ -43,8 +48,8 @@ std::set<std::string> modules_matching(const ModelSpec& spec, const std::vector<
     std::set<std::string> known;
     for (const LinearShape& shape : shapes) {
       const std::string& module = shape.module;
-      known.insert(module.substr(module.rfind('.') + 1));
-      if (target == "all-linear" ? module != spec.names.head : module == target || module.ends_with("." + target)) {
+      known.insert(short_name(module));
+      if (target == "all-linear" ? module != spec.names.head : is_target(module, target)) {
         modules.insert(module);
         matched = true;
       }

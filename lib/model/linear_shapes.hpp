@@ -26,8 +26,10 @@ struct BlockShapes {
 // Those of the blocks in order, and then the head.
 std::vector<LinearShape> linear_shapes(const ModelSpec& spec);
 
-// As in PEFT, a target is a module's name or its last dotted parts. None means every linear layer of the blocks. A
-// target that matches nothing is an InputError.
+// What people call a module: "q_proj", or "ffn.0", since a bare number would name a block too.
+std::string short_name(const std::string& module);
+
+// No targets mean every linear layer of the blocks. A target that matches nothing is an InputError.
 std::set<std::string> modules_matching(const ModelSpec& spec, const std::vector<std::string>& targets);
 
 // Checks that the adapter was made for a model of this shape.

@@ -1,4 +1,7 @@
 // Llama, and the families that differ from it by a few switches.
+#include <nlohmann/json.hpp>
+#include <set>
+
 #include "model/family.hpp"
 
 namespace finetune {
@@ -16,7 +19,8 @@ struct Defaults {
 
 // transformers 4 writes rope_theta and rope_scaling; 5 puts both in rope_parameters.
 void read_rotary(const ModelConfig& config, ModelSpec& spec) {
-  const ModelConfig rope = config.section(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  const bool scaled = !config.section("rope_scaling").keys().empty();
+  const ModelConfig rope = config.section(scaled ? "rope_scaling" : "rope_parameters");
   spec.positions = Positions::rotary;
   spec.rotary_base = rope.positive("rope_theta", config.positive("rope_theta", 10000));
   for (const ModelConfig* holder : {&config, &rope}) holder->only("partial_rotary_factor", "1");
@@ -24,16 +28,33 @@ void read_rotary(const ModelConfig& config, ModelSpec& spec) {
 
   const std::string key = rope.has("rope_type") ? "rope_type" : "type";
   const std::string type = rope.text(key, "default");
+  if (type != "default" && type != "linear" && type != "llama3") {
+    rope.refuse(key, "a RoPE scaling that is implemented: llama3 or linear");
+  }
+  const std::set<std::string> known{"rope_type",        "type",
+                                    "rope_theta",       "partial_rotary_factor",
+                                    "factor",           "low_freq_factor",
+                                    "high_freq_factor", "original_max_position_embeddings"};
+  for (const std::string& setting : rope.keys()) {
+    if (!known.contains(setting)) rope.only(setting, "null");
+  }
   if (type == "default") return;
-  if (type != "linear" && type != "llama3") rope.refuse(key, "a RoPE scaling that is implemented: llama3 or linear");
   RotaryScaling& scaling = spec.rotary_scaling;
   scaling.factor = rope.positive("factor", std::nullopt);
   if (type == "linear") return;
   scaling.low_frequency_factor = rope.positive("low_freq_factor", std::nullopt);
   scaling.high_frequency_factor = rope.positive("high_freq_factor", std::nullopt);
-  scaling.original_context = rope.size("original_max_position_embeddings", spec.context);
+  scaling.original_context =
+      config.size("original_max_position_embeddings", rope.size("original_max_position_embeddings", spec.context));
   if (scaling.high_frequency_factor <= scaling.low_frequency_factor)
     rope.refuse("high_freq_factor", "above low_freq_factor");
+}
+
+// PyTorch counts a negative index from the end.
+std::optional<TokenId> read_padding_token(const ModelConfig& config, int64_t vocabulary) {
+  const Json* id = config.find("pad_token_id");
+  if (id == nullptr || !id->is_number_integer() || *id < -vocabulary || *id >= vocabulary) return std::nullopt;
+  return static_cast<TokenId>((id->get<int64_t>() + vocabulary) % vocabulary);
 }
 
 ModelSpec read_shared(const ModelConfig& config, const std::string& family, const Defaults& defaults) {
@@ -72,6 +93,7 @@ ModelSpec read_shared(const ModelConfig& config, const std::string& family, cons
   spec.initial_deviation = spec.initial_residual_deviation =
       static_cast<float>(config.positive("initializer_range", 0.02));
   spec.end_tokens = config.tokens("eos_token_id", defaults.end_tokens);
+  spec.padding_token = read_padding_token(config, spec.vocabulary);
   return spec;
 }
 
@@ -84,6 +106,7 @@ void require_full_attention(const ModelConfig& config) {
 }  // namespace
 
 ModelSpec read_llama(const ModelConfig& config) {
+  config.only_each("layer_types", "\"full_attention\"");
   ModelSpec spec = read_shared(config, "Llama", {32000, 11008, 0, 0, 2048, {2}});
   spec.qkv_bias = spec.attention_out_bias = config.flag("attention_bias", false);
   spec.mlp_bias = config.flag("mlp_bias", false);

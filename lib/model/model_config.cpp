@@ -14,6 +14,8 @@ constexpr int64_t kLargestSize = 1 << 21;
 
 }  // namespace
 
+ModelConfig::ModelConfig() : values_(std::make_shared<Json>(Json::object())) {}
+
 ModelConfig::ModelConfig(const fs::path& path)
     : path_(path), values_(std::make_shared<Json>(parse_json(read_model_text(path), path.string()))) {
   if (!values_->is_object()) {
@@ -37,10 +39,18 @@ const Json* ModelConfig::find(const std::string& key) const {
   return found == values_->end() || found->is_null() ? nullptr : &*found;
 }
 
-void ModelConfig::refuse(const std::string& key, std::string_view expected) const {
+std::vector<std::string> ModelConfig::keys() const {
+  std::vector<std::string> all;
+  for (const auto& [key, value] : values_->items()) {
+    if (!value.is_null()) all.push_back(key);
+  }
+  return all;
+}
+
+void ModelConfig::refuse(const std::string& key, std::string_view expected, std::string_view remedy) const {
   const Json* value = find(key);
-  throw InputError("{}: {} is {}, but must be {}; correct the file or choose another model", path_.string(),
-                   prefix_ + key, value != nullptr ? dump_json(*value).substr(0, 80) : "missing", expected);
+  throw InputError("{}: {} is {}, but must be {}; {}", path_.string(), printable(prefix_ + key),
+                   value != nullptr ? dump_json(*value).substr(0, 80) : "missing", expected, remedy);
 }
 
 int64_t ModelConfig::size(const std::string& key, int64_t fallback) const {
@@ -82,9 +92,23 @@ std::vector<std::string> ModelConfig::texts(const std::string& key) const {
 std::vector<TokenId> ModelConfig::tokens(const std::string& key, const std::vector<TokenId>& fallback) const {
   if (!values_->contains(key)) return fallback;
   const Json* value = find(key);
+  if (value == nullptr) return {};
+  return ids_in(value->is_array() ? *value : Json::array({*value}), key);
+}
+
+std::vector<std::vector<TokenId>> ModelConfig::token_lists(const std::string& key) const {
+  std::vector<std::vector<TokenId>> lists;
+  if (!has(key)) return lists;
+  for (const Json& list : *find(key)) {
+    if (!list.is_array() || list.empty()) refuse(key, "a list of lists of token ids");
+    lists.push_back(ids_in(list, key));
+  }
+  return lists;
+}
+
+std::vector<TokenId> ModelConfig::ids_in(const Json& list, const std::string& key) const {
   std::vector<TokenId> ids;
-  if (value == nullptr) return ids;
-  for (const Json& id : value->is_array() ? *value : Json::array({*value})) {
+  for (const Json& id : list) {
     if (!id.is_number_integer() || id < -1 || id > kLargestSize) refuse(key, "a token id or a list of them");
     ids.push_back(id.get<TokenId>());
   }

@@ -67,12 +67,23 @@ ModelSpec read_spec(ModelSource& source) {
       config.refuse("architectures", fmt::format("a language model, such as {}", spec.torch_class));
     }
   }
-  config.only("pruned_heads", "{}");
-  config.only("quantization_config", "null");
+  // What transformers acts on in any family. A key that it ignores is ignored here too.
+  config.only("is_causal", "true");
+  config.only("is_encoder_decoder", "false");
+  for (const char* key : {"pruned_heads", "per_layer_config"}) config.only(key, "{}");
+  for (const char* key :
+       {"quantization_config", "transformers_weights", "configuration_files", "attention_chunk_size"}) {
+    config.only(key, "null");
+  }
 
   if (spec.blocks > kMostBlocks)
     config.refuse(config.has("n_layer") ? "n_layer" : "num_hidden_layers", fmt::format("at most {}", kMostBlocks));
   spec.declared_dtype = read_dtype(config);
+  add_end_tokens(spec, source);
+  return spec;
+}
+
+void add_end_tokens(ModelSpec& spec, ModelSource& source) {
   if (const auto generation = source.find("generation_config.json")) {
     for (const TokenId id : ModelConfig(*generation).tokens("eos_token_id", {})) {
       if (std::count(spec.end_tokens.begin(), spec.end_tokens.end(), id) == 0) spec.end_tokens.push_back(id);
@@ -80,7 +91,6 @@ ModelSpec read_spec(ModelSource& source) {
   }
   // Small models often keep a large model's default end token.
   std::erase_if(spec.end_tokens, [&](TokenId id) { return id < 0 || id >= spec.vocabulary; });
-  return spec;
 }
 
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device) {

@@ -77,11 +77,14 @@ struct ModelSpec {
   float initial_deviation = 0;
   float initial_residual_deviation = 0;  // of the layers that write to the residual stream
   DType declared_dtype = DType::f32;
-  std::vector<TokenId> end_tokens;  // from generation_config.json too
+  std::vector<TokenId> end_tokens;       // from generation_config.json too
+  std::optional<TokenId> padding_token;  // its embedding gets no gradient from the input side
 
   int64_t query_width() const { return heads * head_size; }
   int64_t key_width() const { return kv_heads * head_size; }
   std::string embedding_name() const { return names.base + names.embedding + ".weight"; }
+  // Its dtype is taken as the model's.
+  std::string typical_matrix() const { return names.base + names.block + "0." + names.mlp_up + ".weight"; }
   bool is_gated() const { return !names.mlp_gate.empty(); }
   bool normalises_heads() const { return !names.query_norm.empty(); }
   // The angle, in radians for each position, of each of a head's head_size / 2 pairs.
@@ -94,6 +97,8 @@ std::vector<double> falling_frequencies(double base, int64_t width);
 
 // Reads config.json. An architecture or option that is not implemented is refused by name.
 ModelSpec read_spec(ModelSource& source);
+// Adds those of the generation_config.json in `source`, if there is one.
+void add_end_tokens(ModelSpec& spec, ModelSource& source);
 
 // These throw an InputError. `setting` is the key or flag that the length came from.
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device);

@@ -24,6 +24,11 @@ RowChoice upload_choice(const Pass& pass, const std::vector<int32_t>& indices, b
   return {.indices = upload(pass, indices), .order = upload(pass, order)};
 }
 
+std::vector<TokenId> without_row(std::vector<TokenId> ids, TokenId token) {
+  std::replace(ids.begin(), ids.end(), token, -1);
+  return ids;
+}
+
 std::vector<int32_t> within_window(std::vector<int32_t> reach, int64_t window) {
   for (int32_t& earlier : reach) earlier = std::min(earlier, narrow<int32_t>(window - 1));
   return reach;
@@ -51,7 +56,10 @@ void TokenBatch::add_row(std::span<const TokenId> row_ids, std::span<const Token
 }
 
 DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenBatch& batch, bool for_backward)
-    : ids(upload_choice(pass, batch.ids, for_backward)),
+    : ids(upload_choice(pass, batch.ids, for_backward && !spec.padding_token)),
+      learning_ids(for_backward && spec.padding_token
+                       ? upload_choice(pass, without_row(batch.ids, *spec.padding_token), true)
+                       : ids),
       positions(upload_choice(pass, batch.positions, for_backward)),
       predictors(upload_choice(pass, batch.predictors, for_backward)),
       reach(spec.window > 0 ? upload(pass, within_window(batch.positions, spec.window)) : positions.indices),

@@ -32,6 +32,7 @@ struct DeviceTokens {
   int64_t count() const { return ids.indices.cols; }
 
   RowChoice ids;
+  RowChoice learning_ids;  // for the backward pass: the same, with no row for the padding token
   RowChoice positions;
   RowChoice predictors;
   Tensor reach;  // how many earlier tokens each one attends to

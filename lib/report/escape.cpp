@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <utf8proc.h>
 
+#include "core/control_codes.hpp"
+
 namespace finetune {
 
 std::string escape_html(std::string_view bytes) {
@@ -19,6 +21,8 @@ std::string escape_html(std::string_view bytes) {
       html += fmt::format("&#{};", character);
     } else if (character < ' ' && piece != "\n" && piece != "\t" && !bytes.starts_with("\r\n")) {
       html += fmt::format("&#{};", kControlPictures + character);
+    } else if (character >= 0x7f && character < 0xa0) {
+      html += escape_controls(piece);
     } else {
       html += piece;
     }

@@ -15,6 +15,14 @@
 namespace finetune {
 namespace {
 
+constexpr std::string_view kOpening = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+)";
+
 constexpr int kRefreshSeconds = 15;
 // One step's loss is mostly noise, so the headline is the mean of the last tenth of the steps, up to this many.
 constexpr size_t kMostRecentSteps = 50;
@@ -207,21 +215,17 @@ std::string render_report(const RunRecord& record) {
   const std::string refresh = record.state == RunState::running
                                   ? fmt::format("<meta http-equiv=\"refresh\" content=\"{}\">\n", kRefreshSeconds)
                                   : "";
-  return fmt::format(R"(<!DOCTYPE html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
-{}<title>{}: {}</title>
+  return fmt::format(R"({}{}<title>{}: {}</title>
 <style>{}</style>
 </head>
 <body>
 {}{}{}{}{}{}</body>
 </html>
 )",
-                     refresh, state_words(record.state).title, escape_html(record.model), kReportStyleSheet,
+                     kOpening, refresh, state_words(record.state).title, escape_html(record.model), kReportStyleSheet,
                      header(record), figures(record), charts(record), samples(record), tables(record), config(record));
 }
+
+bool is_report(std::string_view text) { return text.starts_with(kOpening) && text.ends_with("</html>\n"); }
 
 }  // namespace finetune

@@ -86,15 +86,15 @@ std::unique_ptr<Tokenizer> load_vocabulary_and_merges(ModelSource& source, const
   return assemble(build_stages(*chosen.form, std::move(vocabulary), add_merges), source, files, chosen.roles);
 }
 
-// The hub cannot be asked what a folder holds, so there only the name that transformers itself looks for is tried.
+// Those beside the main one. The hub cannot be asked what a folder holds, so only the name that transformers itself
+// looks for is fetched.
 std::vector<fs::path> more_templates(ModelSource& source) {
   std::vector<fs::path> paths;
-  if (!source.is_folder()) {
-    if (const auto path = source.find(std::string(kMoreTemplates) + "/tool_use.jinja")) paths.push_back(*path);
-    return paths;
-  }
+  const std::optional<fs::path> main = source.find("chat_template.jinja");
+  if (!main) return paths;
+  source.find(std::string(kMoreTemplates) + "/tool_use.jinja");
   std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(fs::path(source.name()) / kMoreTemplates, absent)) {
+  for (const auto& entry : fs::directory_iterator(main->parent_path() / kMoreTemplates, absent)) {
     if (entry.path().extension() == ".jinja") paths.push_back(entry.path());
   }
   std::sort(paths.begin(), paths.end());
@@ -125,6 +125,11 @@ std::vector<fs::path> tokenizer_files(ModelSource& source) {
   }
   for (const fs::path& path : more_templates(source)) paths.push_back(path);
   return paths;
+}
+
+bool is_tokenizer_file(const fs::path& name) {
+  if (name.parent_path() == kMoreTemplates) return name.extension() == ".jinja";
+  return std::ranges::count(kTokenizerFiles, name) > 0;
 }
 
 fs::path tokenizer_file_name(const fs::path& file) {

@@ -56,6 +56,8 @@ bool has_tokenizer(ModelSource& source);
 std::unique_ptr<Tokenizer> load_tokenizer(ModelSource& source);
 // Every file of the tokenizer that the model has, for copying beside an exported model.
 std::vector<fs::path> tokenizer_files(ModelSource& source);
+// Whether a tokenizer's file may have this name, within its folder.
+bool is_tokenizer_file(const fs::path& name);
 // Where the copy of such a file goes in the exported folder: its name, under a subfolder if it has one.
 fs::path tokenizer_file_name(const fs::path& file);
 

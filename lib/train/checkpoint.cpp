@@ -1,20 +1,13 @@
 #include "train/checkpoint.hpp"
 
 #include "train/metrics_file.hpp"
+#include "train/own_files.hpp"
 
 namespace finetune {
-namespace {
-
-const Checksum& listed(const Checksums& checksums, const fs::path& folder, const std::string& name) {
-  const auto found = checksums.find(name);
-  if (found == checksums.end()) throw InputError("{}: does not list {}", (folder / kChecksumsFile).string(), name);
-  return found->second;
-}
-
-}  // namespace
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const Job& job, const FolderContents& fp32_contents)
-    : weights_(folder, job.model, fp32_contents),
+    : folder_(folder),
+      weights_(folder, job.model, fp32_contents),
       optimizer_(weights_.draft(), job.model, job.config.optimizer.rule.kind) {}
 
 void CheckpointWriter::write(GroupId group, Field field, int64_t first, Tensor values) {
@@ -33,26 +26,19 @@ void CheckpointWriter::finish(const CheckpointRecord& record, std::span<const St
     checksums_[name] = checksum_of(text);
   }
   write_checksums(weights_.draft(), checksums_);
-  weights_.publish();
-}
-
-CheckpointRecord CheckpointReader::peek(const fs::path& folder) {
-  // The format comes first, because a newer one may keep its checksums in another way.
-  CheckpointRecord record = read_record(folder);
-  verify_file(folder / kRecordFile, listed(read_checksums(folder), folder, kRecordFile));
-  return record;
+  install(weights_.draft(), folder_, kChecksumsFile);
 }
 
 CheckpointReader::CheckpointReader(const fs::path& folder, Job& job)
-    : folder_(folder), record_(peek(folder)), source_(folder) {
+    : folder_(folder), record_(read_record(folder)), source_(folder) {
   const Checksums checksums = read_checksums(folder);
   const std::string weights_file = weights_file_of(job.model);
   for (const std::string& name : {std::string(kMetricsFile), std::string(kOptimizerFile), weights_file}) {
-    listed(checksums, folder, name);
+    listed_checksum(checksums, folder, name);
   }
   for (const auto& [name, checksum] : checksums) {
     // Opening the weights verifies them.
-    if (name != weights_file) verify_file(folder / name, checksum);
+    if (name != weights_file || !is_taken(folder / name)) verify_file(folder / name, checksum);
   }
   steps_ = parse_metrics(read_file(folder / kMetricsFile), folder / kMetricsFile);
   if (std::ssize(steps_) != record_.loop.step) {

@@ -19,17 +19,15 @@ class CheckpointWriter {
   void finish(const CheckpointRecord& record, std::span<const StepMetrics> steps);
 
  private:
+  fs::path folder_;
   ModelExport weights_;
   OptimizerWriter optimizer_;
   Checksums checksums_;
 };
 
-// A checkpoint whose every file is whole. Damage is an InputError.
+// A checkpoint whose every file is whole. One that is not is Damaged.
 class CheckpointReader {
  public:
-  // Quick: reads and verifies only the record.
-  static CheckpointRecord peek(const fs::path& folder);
-
   CheckpointReader(const fs::path& folder, Job& job);
   CheckpointReader(const CheckpointReader&) = delete;
 

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "io/json_node.hpp"
-#include "io/model_file.hpp"
+#include "io/checksums.hpp"
 #include "train/plan_report.hpp"
 
 namespace finetune {
@@ -44,33 +43,36 @@ std::string record_text(const CheckpointRecord& record) {
   layout["head_slice_tokens"] = record.layout.slice_tokens;
   Json samples = Json::array();
   for (const Sample& sample : record.samples) samples.push_back({{"prompt", sample.prompt}, {"before", sample.before}});
-  const Json json{{"format", kCheckpointFormat},
-                  {"step", record.loop.step},
-                  {"total_steps", record.total_steps},
-                  {"started", record.started},
-                  {"updates", record.loop.updates},
-                  {"loss_scale", record.loop.loss_scale},
-                  {"steps_at_loss_scale", record.loop.steps_at_scale},
-                  {"device", record.placement.device == DeviceKind::cpu ? "cpu" : "cuda"},
-                  {"world_size", record.placement.ranks},
-                  {"precision", name_of(record.placement.precision)},
-                  {"layout", layout},
-                  {"save_seconds", record.save_seconds},
-                  {"initial_eval_loss", record.initial_eval_loss ? Json(*record.initial_eval_loss) : Json()},
-                  {"samples", samples},
-                  {"inputs", record.inputs},
-                  {"config", parse_json(record.config, "config")}};
+  Json json{{"format", kCheckpointFormat},
+            {"step", record.loop.step},
+            {"total_steps", record.total_steps},
+            {"started", record.started},
+            {"updates", record.loop.updates},
+            {"loss_scale", record.loop.loss_scale},
+            {"steps_at_loss_scale", record.loop.steps_at_scale},
+            {"device", record.placement.device == DeviceKind::cpu ? "cpu" : "cuda"},
+            {"world_size", record.placement.ranks},
+            {"precision", name_of(record.placement.precision)},
+            {"layout", layout},
+            {"save_seconds", record.save_seconds},
+            {"initial_eval_loss", record.initial_eval_loss ? Json(*record.initial_eval_loss) : Json()},
+            {"samples", samples}};
+  add_inputs(json, record.identity.inputs);
+  json["config"] = parse_json(record.identity.config, "config");
   return dump_json(json, 2) + "\n";
 }
 
 CheckpointRecord read_record(const fs::path& checkpoint) {
   const std::string source = checkpoint / kRecordFile;
-  const std::string text = read_model_text(source);
-  const JsonNode json = JsonNode::parse(text, source);
-  if (const int64_t format = count_from(1, json.at("format")); format > kCheckpointFormat) {
-    throw NewerFormat("{}: has format {}, and this version reads up to {}; resume it with a newer finetune", source,
-                      format, kCheckpointFormat);
+  const std::string text = fs::exists(fs::symlink_status(source)) ? read_file(source) : "";
+  // The format comes first, because a newer one may keep its checksums in another way.
+  const auto unverified = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (unverified.contains("format") && unverified["format"].is_number() && unverified["format"] > kCheckpointFormat) {
+    throw InputError("{}: has format {}, and this version reads up to {}; resume it with a newer finetune", source,
+                     unverified["format"].dump(), kCheckpointFormat);
   }
+  verify_file(source, listed_checksum(read_checksums(checkpoint), checkpoint, kRecordFile));
+  const JsonNode json = JsonNode::parse(text, source);
   if (!json.at("config").is_object()) json.at("config").fail("is not an object");
   CheckpointRecord record{.loop = read_loop(json),
                           .total_steps = count_from(json.at("step").count(), json.at("total_steps")),
@@ -80,13 +82,11 @@ CheckpointRecord read_record(const fs::path& checkpoint) {
                                         one_of({DType::f32, DType::f16, DType::bf16}, json.at("precision"))},
                           .layout = read_layout(json.at("layout")),
                           .save_seconds = json.at("save_seconds").number(),
-                          .config = dump_json(parse_json(text, source)["config"])};
+                          .identity = {dump_json(parse_json(text, source)["config"]), read_inputs(json)}};
   if (const auto loss = json.find("initial_eval_loss")) record.initial_eval_loss = loss->number();
   for (const JsonNode& sample : json.at("samples").items()) {
     record.samples.push_back({sample.at("prompt").text(), sample.at("before").text()});
   }
-  json.at("inputs").for_each_member(
-      [&](const std::string& key, const JsonNode& sum) { record.inputs[key] = sum.text(); });
   return record;
 }
 

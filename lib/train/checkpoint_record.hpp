@@ -8,7 +8,6 @@ namespace finetune {
 
 // Every later release must read each earlier format. Raise this when an older release could no longer read ours.
 constexpr int64_t kCheckpointFormat = 1;
-constexpr const char* kRecordFile = "checkpoint.json";
 
 // In the year 2242. A later time would overflow the system's clock.
 constexpr int64_t kLatestStart = int64_t{1} << 33;
@@ -39,17 +38,11 @@ struct CheckpointRecord {
   double save_seconds = 0;
   std::optional<double> initial_eval_loss;
   std::vector<Sample> samples;
-  Fingerprints inputs;
-  std::string config;
-};
-
-// Unlike damage, this is no reason to fall back to an earlier checkpoint.
-class NewerFormat : public InputError {
- public:
-  using InputError::InputError;
+  RunIdentity identity;
 };
 
 std::string record_text(const CheckpointRecord& record);
+// Quick: reads and verifies only the record.
 CheckpointRecord read_record(const fs::path& checkpoint);
 
 }  // namespace finetune

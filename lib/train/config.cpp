@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.hpp"
-#include "data/text_file.hpp"
+#include "text/chat_template.hpp"
 #include "text/chat_template_files.hpp"
 #include "train/settings.hpp"
 
@@ -69,14 +70,15 @@ DataConfig read_data(Settings& settings, const fs::path& base) {
   data.eval_fraction = settings.number("data.eval_fraction", kFraction, std::nullopt);
   data.read.sequence_length = settings.integer("data.sequence_length", 2, std::nullopt).value_or(0);
   data.shuffle = settings.boolean("data.shuffle", true);
-  data.packing = settings.boolean("data.packing", true);
+  data.packing = settings.boolean("data.packing", std::nullopt);
   data.read.text_field = settings.string("data.text_field", "text");
   data.read.encoding = settings.string("data.encoding");
   data.read.control_code = settings.string("data.control_code");
   data.read.overlong = static_cast<Overlong>(settings.choice("data.overlong", {"truncate", "drop", "error"}));
   data.read.train_on_all = settings.choice("data.train_on", {"assistant", "all"}) == 1;
   data.read.chat_template = settings.string("data.chat_template");
-  if (!data.read.chat_template.empty() && !has_jinja_tags(data.read.chat_template)) {
+  if (!data.read.chat_template.empty() && !has_jinja_tags(data.read.chat_template) &&
+      data.read.chat_template != kAlpacaTemplate) {
     data.read.chat_template = absolute_path(data.read.chat_template, base);
     settings.resolve("data.chat_template", data.read.chat_template);
   }
@@ -86,15 +88,15 @@ DataConfig read_data(Settings& settings, const fs::path& base) {
 TrainingConfig read_training(Settings& settings) {
   TrainingConfig training;
   training.steps = settings.integer("training.steps", 1, std::nullopt);
-  const auto epochs = settings.number("training.epochs", kModerate, training.steps ? std::nullopt : std::optional(1.0));
+  const auto epochs = settings.number("training.epochs", kModerate, std::nullopt);
   if (training.steps && epochs) {
     throw InputError("{}: training.steps and training.epochs both give the run's length; remove one, or set it to null",
                      settings.source());
   }
   training.epochs = epochs.value_or(0);
-  training.batch_size = *settings.integer("training.batch_size", 1, 8);
+  training.batch_size = settings.integer("training.batch_size", 1, std::nullopt).value_or(0);
   training.dropout = *settings.number("training.dropout", kFraction, 0);
-  training.eval_every = *settings.integer("training.eval_every", 0, 100);
+  training.eval_every = settings.integer("training.eval_every", 0, std::nullopt).value_or(0);
   training.initial_loss_scale =
       *settings.number("training.initial_loss_scale", {1, 1e30, "a number, at least 1"}, 65536);
   training.sample_prompts = settings.strings("training.sample_prompts");
@@ -119,7 +121,7 @@ OptimizerConfig read_optimizer(Settings& settings) {
   OptimizerStep& rule = optimizer.rule;
   rule.kind = static_cast<OptimizerKind>(settings.choice("optimizer.name", {"adamw", "adamw8bit", "adagrad"}));
   const bool adagrad = rule.kind == OptimizerKind::adagrad;
-  rule.learning_rate = *settings.number("optimizer.learning_rate", kNotNegative, 5e-5);
+  rule.learning_rate = settings.number("optimizer.learning_rate", kNotNegative, std::nullopt).value_or(0);
   read_betas(settings, rule);
   // With no epsilon, a weight whose gradient is zero would become 0 / 0.
   rule.epsilon =
@@ -127,7 +129,7 @@ OptimizerConfig read_optimizer(Settings& settings) {
   rule.weight_decay = *settings.number("optimizer.weight_decay", kNotNegative, adagrad ? 0 : 0.01);
   optimizer.clip_norm = *settings.number("optimizer.clip_norm", kNotNegative, 1);
   optimizer.schedule = static_cast<Schedule>(settings.choice("optimizer.schedule", {"cosine", "linear", "constant"}));
-  optimizer.warmup_steps = *settings.integer("optimizer.warmup_steps", 0, 0);
+  optimizer.warmup_steps = settings.integer("optimizer.warmup_steps", 0, std::nullopt).value_or(0);
   return optimizer;
 }
 
@@ -168,7 +170,7 @@ std::optional<LoraConfig> read_lora(Settings& settings, const fs::path& base) {
   lora.alpha =
       settings.number("lora.alpha", kModerate, fresh ? std::optional(twice_the_rank) : std::nullopt).value_or(0);
   lora.targets = settings.strings("lora.targets");
-  lora.nf4 = settings.choice("lora.base", {"auto", "nf4"}) == 1;
+  lora.nf4 = choice_or_auto<bool>(settings, "lora.base", {"nf4", "original"}, {true, false});
   return lora;
 }
 
@@ -187,14 +189,39 @@ uint64_t read_seed(Settings& settings) {
   return seed.is_null() ? 0 : seed.get<uint64_t>();
 }
 
+void inherit(Settings& settings, const std::string& stored_config) {
+  Json stored = dotted_keys(parse_json(stored_config, "the stored config"));
+  if (stored.contains("lora.base")) {
+    // Release 0.1 stored "auto" for the original weights.
+    if (stored["lora.base"] == "auto") stored["lora.base"] = "original";
+    if (settings.find("lora.base") == "auto") settings.give("lora.base", nullptr);
+  }
+  // Each of these pairs says one thing in two ways.
+  for (const auto& [one, other] :
+       {std::pair("training.steps", "training.epochs"), {"data.eval", "data.eval_fraction"}}) {
+    if (settings.is_given(one) && !stored.contains(one)) stored.erase(other);
+    if (settings.is_given(other) && !stored.contains(other)) stored.erase(one);
+  }
+  for (const auto& [key, value] : stored.items()) {
+    if (!describes_machine(key) && !settings.is_given(key)) settings.give(key, value);
+  }
+}
+
 }  // namespace
 
-RunConfig parse_config(std::string_view text, const fs::path& path, const std::vector<std::string>& overrides) {
+bool describes_machine(const std::string& key) {
+  static const std::set<std::string> kKeys{"device", "gpus", "threads", "profile", "training.micro_batch_size"};
+  return kKeys.contains(key) || key.starts_with("memory.") || key.starts_with("distributed.");
+}
+
+RunConfig parse_config(std::string_view text, const fs::path& path, const std::vector<std::string>& overrides,
+                       const std::string& stored_config) {
   // A config from a pipe has no folder of its own.
   const bool piped = path.string().starts_with("/dev/") && !path.string().starts_with("/dev/shm/");
   const fs::path base = piped ? fs::current_path() : fs::weakly_canonical(fs::absolute(path).parent_path());
   Settings settings(text, path.string(), overrides);
-  RunConfig config;
+  if (!stored_config.empty()) inherit(settings, stored_config);
+  RunConfig config{.file = fs::absolute(path), .continues = !stored_config.empty()};
   const std::string model = settings.string("model");
   const std::string output = settings.string("output");
   config.seed = read_seed(settings);
@@ -225,10 +252,6 @@ RunConfig parse_config(std::string_view text, const fs::path& path, const std::v
   settings.resolve("output", config.output.string());
   config.resolved = settings.resolved();
   return config;
-}
-
-RunConfig read_config(const fs::path& path, const std::vector<std::string>& overrides) {
-  return parse_config(read_text_file(path), path, overrides);
 }
 
 }  // namespace finetune

@@ -1,9 +1,11 @@
-// A run's settings. docs/config.md describes each key.
+// A run's settings. docs/config.md describes each key. Those whose defaults depend on the data are 0 here until a Job
+// has settled them.
 #pragma once
 
 #include "data/reader.hpp"
 #include "devices/team.hpp"
 #include "train/layout.hpp"
+#include "train/output_names.hpp"
 #include "train/schedule.hpp"
 
 namespace finetune {
@@ -12,9 +14,9 @@ struct DataConfig {
   std::vector<std::string> train;
   std::vector<std::string> eval;
   std::optional<double> eval_fraction;
-  ReadOptions read;  // a sequence_length of 0 leaves it to the model
+  ReadOptions read;
   bool shuffle = true;
-  bool packing = true;
+  bool packing = false;
 };
 
 struct TrainingConfig {
@@ -60,12 +62,14 @@ struct LoraConfig {
   int64_t rank = 0;
   double alpha = 0;
   std::vector<std::string> targets;  // none means every linear layer of the blocks
-  bool nf4 = false;
-  std::string init;  // an adapter to start from, which then gives the first three settings
+  std::optional<bool> nf4;           // by default, as `init` was trained
+  std::string init;                  // an adapter to start from, which then gives the first three settings
 };
 
 struct RunConfig {
-  std::string model;  // an absolute folder or a hub name
+  fs::path file;
+  bool continues = false;  // the output holds a run, which gave the keys that the file leaves unset
+  std::string model;       // an absolute folder or a hub name
   fs::path output;
   uint64_t seed = 0;
   bool random_init = false;
@@ -81,14 +85,18 @@ struct RunConfig {
   Deadlines deadlines;
 
   // Where the trained weights go.
-  fs::path result_folder() const { return output / (lora ? "adapter" : "model"); }
+  fs::path result_folder() const { return output / (lora ? kAdapterFolder : kModelFolder); }
 
   // The same settings as JSON, with defaults filled in and paths absolute. It parses to an equal config.
   std::string resolved;
 };
 
-// `overrides` are "key=value". Relative paths start at the file's folder.
-RunConfig read_config(const fs::path& path, const std::vector<std::string>& overrides);
-RunConfig parse_config(std::string_view text, const fs::path& path, const std::vector<std::string>& overrides);
+// `overrides` are "key=value". Relative paths start at the folder of `path`. `stored_config` is that of the run to go
+// on with, if there is one.
+RunConfig parse_config(std::string_view text, const fs::path& path, const std::vector<std::string>& overrides,
+                       const std::string& stored_config = "");
+
+// Such keys neither decide the result nor follow a run to another machine.
+bool describes_machine(const std::string& key);
 
 }  // namespace finetune

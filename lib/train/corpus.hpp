@@ -17,6 +17,10 @@ class Corpus {
   Batches& batches() { return *batches_; }
   const Sequences& held_out() const { return *held_out_; }
   int64_t total_steps() const { return total_steps_; }
+  // For a run that goes on, and whose rows may no longer give the length that it had.
+  void set_total_steps(int64_t steps) { total_steps_ = steps; }
+  // The rows of data.train that are not trained on because data.eval holds them too.
+  int64_t copies_of_eval() const { return copies_of_eval_; }
   bool has_chats() const { return !rows_.notes().chat_fingerprint.empty(); }
   // The chat template that the rows were rendered with, if the model does not already have it.
   const std::optional<std::string>& new_chat_template() const { return new_chat_template_; }
@@ -29,6 +33,7 @@ class Corpus {
   std::optional<Batches> batches_;
   std::optional<Sequences> held_out_;
   int64_t total_steps_ = 0;
+  int64_t copies_of_eval_ = 0;
   std::optional<std::string> new_chat_template_;
   std::string summary_;
 };

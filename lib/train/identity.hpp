@@ -4,21 +4,49 @@
 
 #include <map>
 
-#include "model/initial_weights.hpp"
+#include "io/json_node.hpp"
 #include "train/corpus.hpp"
 
 namespace finetune {
 
-// By the config key that names the input.
-using Fingerprints = std::map<std::string, std::string>;
+struct InputFile {
+  std::string name;
+  std::string checksum;
+};
 
-Fingerprints fingerprint_inputs(Job& job, const Corpus& corpus, InitialWeights& initial);
+// Each is by the config key that names the input, or else by "tokenizer".
+struct Inputs {
+  using Files = std::map<std::string, std::vector<InputFile>>;
 
-// The resolved config, with the sequence length that the model's default gave.
-std::string settled_config(const Job& job);
+  std::map<std::string, std::string> fingerprints;  // of the weights, and of the rows as they were read
+  std::map<std::string, std::string> commits;       // of those that came from the hub
+  Files files;                                      // that the rows were read from. The first release recorded none
+};
+
+Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial);
+// Those of the data alone, which need no model.
+Inputs::Files data_files_of(const DataFiles& train, const DataFiles& eval);
+
+// As keys of checkpoint.json and summary.json.
+void add_inputs(Json& record, const Inputs& inputs);
+Inputs read_inputs(const JsonNode& record);
+
+// A run as it was stored, or as it is asked for now.
+struct RunIdentity {
+  std::string config;
+  Inputs inputs;
+};
 
 // These say what differs, if anything does, as a phrase for a message. The run's length is not compared.
 std::optional<std::string> changed_setting(const std::string& config_then, const std::string& config_now);
-std::optional<std::string> changed_input(const Fingerprints& then, const Fingerprints& now);
+// Only inputs that both have are compared.
+std::optional<std::string> changed_file(const Inputs::Files& then, const Inputs::Files& now);
+// Other rows from files that are not known to have changed are no change: the reader has been corrected.
+std::optional<std::string> changed_input(const RunIdentity& then, const RunIdentity& now);
+// What to say in that case.
+std::optional<std::string> corrected_rows(const Inputs& then, const Inputs& now);
+
+bool has_same_values(const std::string& config, const std::string& other, std::initializer_list<const char*> keys);
+bool has_same_length(const std::string& config, const std::string& other);
 
 }  // namespace finetune

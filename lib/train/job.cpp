@@ -2,26 +2,40 @@
 
 #include <algorithm>
 
-namespace finetune {
-namespace {
+#include "train/defaults.hpp"
 
-ReadOptions settle_length(const RunConfig& config, const ModelSpec& spec) {
-  ReadOptions options = config.data.read;
-  if (options.sequence_length == 0) options.sequence_length = spec.default_length();
-  check_length(spec, options.sequence_length, "data.sequence_length");
-  if (config.training.batch_size * options.sequence_length > INT32_MAX) {
-    throw InputError("training.batch_size x data.sequence_length is more than {} tokens a step; lower one", INT32_MAX);
-  }
-  return options;
+namespace finetune {
+
+Job::Job(const RunConfig& given, DataSize size)
+    : StartingPoint(given), config(settle(given, size)), model(spec, read_options.sequence_length, lora) {}
+
+RunData& Job::open_data(const RunConfig& given) {
+  if (!data_) data_ = std::make_unique<RunData>(given, *this);
+  return *data_;
 }
 
-}  // namespace
+RunConfig Job::settle(const RunConfig& given, DataSize size) {
+  const bool measured = size == DataSize::measured;
+  int64_t length = given.data.read.sequence_length;
+  if (length == 0) length = measured ? open_data(given).survey_length() : spec.default_length();
+  check_length(spec, length, "data.sequence_length");
+  const auto count_rows = [&] {
+    if (!measured) return plentiful_rows(length);
+    open_data(given).read(length);
+    return data_->train().rows.counts();
+  };
+  const int64_t parameters = count_elements(Architecture(spec, length).shapes);
+  RunConfig settled = with_defaults(given, {parameters, length, lora.nf4}, count_rows);
+  if (settled.training.batch_size * length > INT32_MAX) {
+    throw InputError("training.batch_size x data.sequence_length is more than {} tokens a step; lower one", INT32_MAX);
+  }
+  return settled;
+}
 
-Job::Job(const RunConfig& run_config)
-    : StartingPoint(run_config),
-      config(run_config),
-      read_options(settle_length(config, spec)),
-      model(spec, read_options.sequence_length, lora) {}
+const RunData& Job::data() {
+  open_data(config).read(read_options.sequence_length);
+  return *data_;
+}
 
 Workload Job::workload_on(const DeviceInfo& device) const {
   check_runs_on(spec, device);
@@ -30,7 +44,7 @@ Workload Job::workload_on(const DeviceInfo& device) const {
           config.optimizer.rule.kind,
           read_options.sequence_length,
           config.training.batch_size,
-          config.lora && config.lora->nf4,
+          lora.nf4,
           sample_window()};
 }
 
@@ -39,8 +53,16 @@ int64_t Job::sample_window() const {
   return config.training.sample_prompts.empty() ? 0 : std::min(read_options.sequence_length, kLongest);
 }
 
-InitialWeights Job::initial_weights() {
-  return {model, base_weights(), starting_adapter ? &*starting_adapter : nullptr, config.seed};
+bool Job::untie_own_head(const fs::path& checkpoint) {
+  if (config.random_init || !fetch_weights()) return false;
+  if (!checkpoint.empty() && !config.lora) {
+    ModelSource saved(checkpoint);
+    spec.tied_head = read_spec(saved).tied_head;
+  }
+  model = Architecture(spec, read_options.sequence_length, lora);
+  return !spec.tied_head;
 }
+
+InitialWeights Job::initial_weights() { return {model, base_weights(), adapter ? &*adapter : nullptr, config.seed}; }
 
 }  // namespace finetune

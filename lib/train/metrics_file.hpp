@@ -5,10 +5,9 @@
 #include <string_view>
 
 #include "report/run_record.hpp"
+#include "train/output_names.hpp"
 
 namespace finetune {
-
-constexpr const char* kMetricsFile = "metrics.jsonl";
 
 // Each ends with a newline.
 std::string metrics_lines(std::span<const StepMetrics> steps);

@@ -1,38 +1,39 @@
-// The folder that a run writes. It never takes over files that are not its own.
+// The folder that a run writes, and its results. It never takes over files that are not its own.
 #pragma once
 
-#include <chrono>
-
-#include "core/json.hpp"
-#include "report/tensorboard.hpp"
 #include "train/config.hpp"
+#include "train/run_summary.hpp"
 
 namespace finetune {
 
-// Its presence marks the run as finished.
-constexpr const char* kSummaryFile = "summary.json";
-
 // Throws if the run may not write there. Changes nothing.
 void check_output(const RunConfig& config);
+
+// Whether the result folder has all that the run wrote there, with the weights unchanged.
+bool has_whole_result(const RunConfig& config, const FinishedRun& run);
+
+bool has_leftovers(const fs::path& output);
 
 class OutputFolder {
  public:
   // Creates and locks the folder.
   explicit OutputFolder(const RunConfig& config);
 
-  // Makes the metrics, the event file and the report hold just the steps so far.
-  void begin(const RunRecord& record);
-  // Adds the record's newest step to them.
-  void add_step(const RunRecord& record);
-  void write_report(const RunRecord& record);
-  void write_summary(const Json& summary);
+  // Clears what a killed run was writing or deleting.
+  void clear_leftovers() const;
+  // Makes the run unfinished. If it is to become longer than it was, its result is first kept under another name.
+  void reopen(int64_t total_steps) const;
+  // The result folder holds the one before until this is called.
+  void install_result(const fs::path& draft, const fs::path& weights_file) const;
+  void write_summary(const Json& summary) const;
 
  private:
+  void keep_result(const FinishedRun& run) const;
+  void remove_kept_result() const;
+
   fs::path path_;
+  fs::path result_;
   File lock_;
-  std::optional<File> metrics_;
-  std::optional<TensorBoardLog> events_;
-  std::chrono::steady_clock::time_point next_report_;
 };
 
 }  // namespace finetune

@@ -1,11 +1,8 @@
 #include "train/resume.hpp"
 
-#include <algorithm>
-#include <nlohmann/json.hpp>
-
-#include "core/json.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
+#include "data/text_file.hpp"
 #include "text/chat_template.hpp"
 #include "train/checkpoint_folder.hpp"
 #include "train/output_folder.hpp"
@@ -20,73 +17,127 @@ namespace {
       checkpoint.string(), change, config.lora ? "lora.init" : "model");
 }
 
-// Nothing if `read` finds damage.
-template <class Read>
-auto unless_damaged(const Read& read, std::string& damage) -> std::optional<decltype(read())> {
+[[noreturn]] void refuse_finished(const RunConfig& config, const std::string& cause) {
+  throw InputError("{}: holds a finished run, {}; choose another output, or delete the folder", config.output.string(),
+                   cause);
+}
+
+std::optional<RunIdentity> stored_identity(const fs::path& output) {
+  if (auto finished = read_summary(output)) return std::move(finished->identity);
+  if (auto checkpoint = peek_newest_checkpoint(output)) return std::move(checkpoint->record.identity);
+  return std::nullopt;
+}
+
+// A branch may have moved since the run started.
+void pin_to_commit(std::string& name, const char* key, const RunIdentity& stored, const RunConfig& config) {
+  if (!stored.inputs.commits.contains(key) || !has_same_values(stored.config, config.resolved, {key})) return;
+  name = fmt::format("{}@{}", ModelSource(name).repository(), stored.inputs.commits.at(key));
+}
+
+// The inputs of a finished run may well have been cleared away. Those that are left must be the same.
+bool fits_what_is_left(const RunConfig& config, const RunIdentity& then) {
+  if (!has_same_values(then.config, config.resolved,
+                       {"model", "lora.init", "data.train", "data.eval", "data.encoding", "data.text_field",
+                        "data.chat_template", "training.steps", "training.epochs"})) {
+    return false;
+  }
   try {
-    return read();
-  } catch (const NewerFormat&) {
-    throw;
+    const DataFiles eval = eval_files(config);
+    return !changed_file(then.inputs.files, data_files_of(train_files(config, eval), eval));
+  } catch (const InputError&) {
+    return true;
+  }
+}
+
+// How many steps the config asks of the finished run.
+int64_t steps_wanted(const RunConfig& config, const FinishedRun& run) {
+  if (const auto change = changed_setting(run.identity.config, config.resolved))
+    refuse_finished(config, "and " + *change);
+  RunIdentity now{config.resolved};
+  int64_t steps = 0;
+  try {
+    set_template_time(run.started);
+    Job job(config);
+    const Corpus corpus(job);
+    InitialWeights initial = job.initial_weights();
+    now.inputs = describe_inputs(job, corpus, initial);
+    steps = corpus.total_steps();
   } catch (const InputError& error) {
-    damage = error.what();
-    return std::nullopt;
+    if (!fits_what_is_left(config, run.identity)) throw;
+    log::info("The inputs cannot all be read, so they are not compared: {}", error.what());
+    return run.steps;
   }
-}
-
-std::optional<Json> read_summary(const RunConfig& config) {
-  const fs::path path = config.output / kSummaryFile;
-  if (!fs::exists(path)) return std::nullopt;
-  Json summary = Json::parse(read_file(path), nullptr, /*allow_exceptions=*/false);
-  const auto has = [&](const char* key, Json::value_t type) { return summary.value(key, Json()).type() == type; };
-  if (!summary.is_object() || !has("config", Json::value_t::object) || !has("inputs", Json::value_t::object) ||
-      !has("steps", Json::value_t::number_unsigned) || !has("started", Json::value_t::number_unsigned)) {
-    throw InputError("{}: was not written by a run of this program; move it or choose another output", path.string());
+  if (const auto change = changed_input(run.identity, now)) refuse_finished(config, "and " + *change);
+  if (!has_same_length(run.identity.config, config.resolved)) return steps;
+  if (const auto note = corrected_rows(run.identity.inputs, now.inputs)) {
+    log::warning("{}. The result was trained on the old rows; to train on these, choose another output", *note);
   }
-  return summary;
-}
-
-bool is_word_for_word(Json then, const RunConfig& config) {
-  const Json now = parse_json(config.resolved, "config");
-  if (config.data.read.sequence_length == 0 && then["data"].is_object()) then["data"].erase("sequence_length");
-  return nlohmann::json(then) == nlohmann::json(now);
+  return run.steps;
 }
 
 }  // namespace
 
-std::optional<CheckpointRecord> peek_newest_checkpoint(const Job& job) {
-  const CheckpointFolder folder(job.config.output);
+RunConfig load_config(std::string_view text, const fs::path& path, const std::vector<std::string>& overrides) {
+  RunConfig config = parse_config(text, path, overrides);
+  const std::optional<RunIdentity> stored = stored_identity(config.output);
+  if (!stored) return config;
+  config = parse_config(text, path, overrides, stored->config);
+  pin_to_commit(config.model, "model", *stored, config);
+  if (config.lora) pin_to_commit(config.lora->init, "lora.init", *stored, config);
+  return config;
+}
+
+RunConfig read_config(const fs::path& path, const std::vector<std::string>& overrides) {
+  return load_config(read_text_file(path), path, overrides);
+}
+
+std::optional<StoredCheckpoint> peek_newest_checkpoint(const fs::path& output) {
+  const CheckpointFolder folder(output);
   for (const int64_t step : folder.steps()) {
-    const fs::path path = folder.path_of(step);
-    std::string damage;
-    auto record = unless_damaged([&] { return CheckpointReader::peek(path); }, damage);
-    if (!record) continue;
-    if (const auto change = changed_setting(record->config, settled_config(job)))
-      refuse_change(job.config, path, *change);
-    return record;
+    try {
+      return StoredCheckpoint{folder.path_of(step), read_record(folder.path_of(step))};
+    } catch (const Damaged&) {
+      continue;
+    }
   }
   return std::nullopt;
 }
 
-std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Fingerprints& inputs, int64_t total_steps) {
-  const CheckpointFolder folder(job.config.output);
+void check_settings(const StoredCheckpoint& checkpoint, const RunConfig& config) {
+  if (const auto change = changed_setting(checkpoint.record.identity.config, config.resolved)) {
+    refuse_change(config, checkpoint.folder, *change);
+  }
+}
+
+std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Inputs& inputs, Corpus& corpus) {
+  const RunConfig& config = job.config;
+  const CheckpointFolder folder(config.output);
   std::string damage;
   for (const int64_t step : folder.steps()) {
     const fs::path path = folder.path_of(step);
     if (!damage.empty()) log::warning("{}. Falling back to {}", damage, path.filename().string());
-    const auto record = unless_damaged([&] { return CheckpointReader::peek(path); }, damage);
-    if (!record) continue;
-    auto change = changed_setting(record->config, settled_config(job));
-    if (!change) change = changed_input(record->inputs, inputs);
-    if (!change && total_steps < record->total_steps) {
-      change =
-          fmt::format("training.steps or training.epochs gave {} and now gives {}, and a run can only be lengthened",
-                      format_count(record->total_steps, "step"), format_count(total_steps));
+    try {
+      const CheckpointRecord record = read_record(path);
+      check_settings({path, record}, config);
+      if (const auto change = changed_input(record.identity, {config.resolved, inputs}))
+        refuse_change(config, path, *change);
+      if (record.loop.step != step) refuse_change(config, path, "the folder was renamed");
+      const bool same_length = has_same_length(record.identity.config, config.resolved);
+      if (!same_length && corpus.total_steps() < step) {
+        throw InputError(
+            "{}: the run has taken {}, and training.steps or training.epochs now gives {}; give {} or more",
+            path.string(), format_count(step, "step"), format_count(corpus.total_steps()), step);
+      }
+      log::progress(fmt::format("checking {}", path.filename().string()));
+      auto reader = std::make_unique<CheckpointReader>(path, job);
+      if (same_length) corpus.set_total_steps(record.total_steps);
+      if (const auto note = corrected_rows(record.identity.inputs, inputs)) {
+        log::warning("{}. The run goes on with the corrected rows", *note);
+      }
+      return reader;
+    } catch (const Damaged& error) {
+      damage = error.what();
     }
-    if (!change && record->loop.step != step) change = "the folder was renamed";
-    if (change) refuse_change(job.config, path, *change);
-    log::progress(fmt::format("checking {}", path.filename().string()));
-    auto reader = unless_damaged([&] { return std::make_unique<CheckpointReader>(path, job); }, damage);
-    if (reader) return std::move(*reader);
   }
   if (damage.empty()) return nullptr;
   throw InputError("{}. There is no earlier checkpoint; to start again from step 1, delete {}", damage,
@@ -95,38 +146,23 @@ std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Fingerp
 
 bool is_finished(const RunConfig& config) {
   check_output(config);
-  const std::optional<Json> summary = read_summary(config);
-  if (!summary) return false;
-  const auto refuse = [&](const std::string& cause) {
-    return InputError("{}: holds a finished run, {}; choose another output, or delete the folder",
-                      config.output.string(), cause);
-  };
-  std::optional<std::string> change;
-  int64_t total_steps = 0;
-  try {
-    Job job(config);
-    change = changed_setting(dump_json(summary->at("config")), settled_config(job));
-    if (!change) {
-      set_template_time(std::clamp<int64_t>(summary->at("started"), 0, kLatestStart));
-      const Corpus corpus(job);
-      InitialWeights initial = job.initial_weights();
-      Fingerprints then;
-      for (const auto& [key, sum] : summary->at("inputs").items()) then[key] = sum.is_string() ? sum : "";
-      change = changed_input(then, fingerprint_inputs(job, corpus, initial));
-      total_steps = corpus.total_steps();
-    }
-  } catch (const InputError&) {
-    // The inputs of a finished run may well have been cleared away.
-    if (is_word_for_word(summary->at("config"), config)) return true;
-    throw;
+  const std::optional<FinishedRun> run = read_summary(config.output);
+  if (!run) return false;
+  const int64_t steps = steps_wanted(config, *run);
+  if (steps < run->steps) {
+    refuse_finished(config, fmt::format("of {}, and training.steps or training.epochs now gives fewer",
+                                        format_count(run->steps, "step")));
   }
-  if (change) throw refuse("and " + *change);
-  const auto steps = summary->at("steps").get<int64_t>();
-  if (total_steps == steps) return true;
-  if (total_steps < steps)
-    throw refuse(
-        fmt::format("of {}, and training.steps or training.epochs now gives fewer", format_count(steps, "step")));
-  if (CheckpointFolder(config.output).steps().empty()) throw refuse("with no checkpoint to take more steps from");
+  if (steps == run->steps && has_whole_result(config, *run)) {
+    if (has_leftovers(config.output)) OutputFolder(config).clear_leftovers();
+    return true;
+  }
+  const std::string result = config.result_folder().string();
+  if (CheckpointFolder(config.output).steps().empty()) {
+    refuse_finished(config, steps > run->steps ? "with no checkpoint to take more steps from"
+                                               : fmt::format("but {} is not whole and no checkpoint is left", result));
+  }
+  if (steps == run->steps) log::info("{} is not whole, so it is written again from the checkpoint", result);
   return false;
 }
 

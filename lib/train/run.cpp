@@ -16,7 +16,6 @@
 #include "train/metrics_file.hpp"
 #include "train/plan_report.hpp"
 #include "train/profile_report.hpp"
-#include "train/resume.hpp"
 #include "train/run_summary.hpp"
 #include "train/saved_contents.hpp"
 
@@ -32,19 +31,18 @@ std::optional<OutputFolder> claim_if_present(const RunConfig& config, const Team
 }  // namespace
 
 Run::Run(const RunConfig& config, Team& team)
-    : config_(config),
-      team_(team),
-      job_(config),
+    : team_(team),
       output_(claim_if_present(config, team)),
+      newest_(peek_newest_checkpoint(config.output)),
+      started_(settle_start_time(config)),
+      job_(config),
       workload_(job_.workload_on(team.hardware().device)),
-      newest_(peek_newest_checkpoint(job_)),
-      started_(settle_start_time()),
       corpus_(job_),
       samples_(job_, corpus_),
       plan_(choose_plan()),
       initial_(job_.initial_weights()),
-      inputs_(fingerprint_inputs(job_, corpus_, initial_)),
-      resumed_(open_newest_checkpoint(job_, inputs_, corpus_.total_steps())),
+      inputs_(describe_inputs(job_, corpus_, initial_)),
+      resumed_(open_newest_checkpoint(job_, inputs_, corpus_)),
       record_(new_record({job_, corpus_, plan_, team.device().info(), placement()}, device_budget_)) {
   log::info("{}", corpus_.summary());
   if (config.lora && team.leads()) warn_of_untrained_tokens();
@@ -56,9 +54,10 @@ Placement Run::placement() const {
 }
 
 // Some chat templates print the date, and the rows must be the same on every rank and after every restart.
-int64_t Run::settle_start_time() {
+int64_t Run::settle_start_time(const RunConfig& config) {
+  if (newest_) check_settings(*newest_, config);
   team_.start_watching();
-  const int64_t started = team_.least(newest_ ? newest_->started : std::time(nullptr));
+  const int64_t started = team_.least(newest_ ? newest_->record.started : std::time(nullptr));
   team_.stop_watching();
   set_template_time(started);
   return started;
@@ -69,12 +68,15 @@ Plan Run::choose_plan() {
   device_budget_ = device_budget(hardware, config_.memory);
   // Another layout would round differently.
   std::optional<Plan> plan;
-  if (newest_ && newest_->placement == placement())
-    plan = repeat_plan(newest_->layout, workload_, config_.memory, hardware);
+  if (newest_ && newest_->record.placement == placement())
+    plan = repeat_plan(newest_->record.layout, workload_, config_.memory, hardware);
   if (!plan) plan = make_plan(workload_, config_.memory, hardware);
   log::info("{}", describe_plan(*plan, workload_, config_.memory, hardware));
   if (!plan->fits) throw DoesNotFit("{}", explain_misfit(*plan, workload_, config_.memory, hardware));
-  return *plan;
+  // Only now, so that no weights are fetched for a run that cannot fit.
+  if (!job_.untie_own_head(newest_ ? newest_->folder : fs::path())) return *plan;
+  log::info("The model's files hold a head that differs from its embedding, so the plan is made again with both");
+  return choose_plan();
 }
 
 void Run::warn_of_untrained_tokens() {
@@ -92,16 +94,16 @@ void Run::warn_of_untrained_tokens() {
 void Run::prepare_output() {
   const CheckpointRecord* resumed = resumed_ ? &resumed_->record() : nullptr;
   if (!team_.leads()) {
-    saver_.emplace(job_, team_, std::nullopt, 0, resumed);
+    saver_.emplace(job_, team_, std::nullopt, 0, started_, resumed);
     return;
   }
   result_ = result_contents(job_, corpus_, initial_, workload_.precision);
   const DiskNeeds needs = DiskNeeds::of(job_, result_->bytes(), result_->small_file_bytes(), corpus_.total_steps());
   // New checkpoints take the place of old ones.
   const int64_t room =
-      free_disk_bytes(config_.output) + (needs.keep > 0 ? CheckpointFolder(config_.output).bytes() : 0);
+      free_disk_bytes(config_.output) + (needs.keep > 0 ? CheckpointFolder(config_.output).replaceable_bytes() : 0);
   if (needs.total() > room) throw DoesNotFit("{}", needs.explain(config_, room));
-  saver_.emplace(job_, team_, checkpoint_contents(job_, corpus_), needs.checkpoint_bytes, resumed);
+  saver_.emplace(job_, team_, checkpoint_contents(job_, corpus_), needs.checkpoint_bytes, started_, resumed);
 
   if (!output_) output_.emplace(config_);
   if (resumed_) return;
@@ -170,8 +172,8 @@ void Run::start_or_resume() {
   const CheckpointRecord& then = resumed_->record();
   log::info("Resuming from {}, after step {} of {}", resumed_->folder().string(), then.loop.step, record_.total_steps);
   if (then.total_steps != record_.total_steps) {
-    log::info("The run was {} long, so the learning rate now follows the longer schedule",
-              format_count(then.total_steps, "step"));
+    log::info("The run was {} long, so the learning rate now follows the {} schedule",
+              format_count(then.total_steps, "step"), then.total_steps < record_.total_steps ? "longer" : "shorter");
   }
   if (then.placement.precision != workload_.precision) {
     log::info("The precision was {} and is now {}", name_of(then.placement.precision), name_of(workload_.precision));
@@ -197,7 +199,13 @@ void Run::train() {
   }
   // Until now there was nothing to save.
   defer_stop_signals(config_.saving.grace_seconds);
-  if (output_) output_->begin(record_);
+  note_save_signals();
+  if (output_) {
+    output_->clear_leftovers();
+    output_->reopen(record_.total_steps);
+    CheckpointFolder(config_.output).set_aside_after(saver_->newest_step());
+    logs_.emplace(config_.output, record_);
+  }
   while (loop_->state().step < record_.total_steps) {
     profiler_.take();
     const std::optional<StepMetrics> metrics = loop_->run_step();
@@ -210,7 +218,7 @@ void Run::train() {
       StepMetrics evaluated = *metrics;
       evaluated.eval_loss = loop_->evaluate_if_due();
       record_.steps.push_back(evaluated);
-      if (output_) output_->add_step(record_);
+      if (logs_) logs_->add_step(record_);
       log_step();
     }
     save_or_stop(metrics && saver_->is_due(metrics->step, record_.total_steps));
@@ -242,8 +250,7 @@ void Run::save_or_stop(bool due) {
                   .layout = plan_.layout,
                   .initial_eval_loss = record_.initial_eval_loss,
                   .samples = record_.samples,
-                  .inputs = inputs_,
-                  .config = record_.config},
+                  .identity = {config_.resolved, inputs_}},
                  record_.steps);
     // A signal may have come meanwhile.
     if (team_.most(stop_signal()) != 0) wish = Wish::stop;
@@ -251,7 +258,7 @@ void Run::save_or_stop(bool due) {
   if (wish < Wish::save_and_stop) return;
   saver_->prune();
   record_.state = RunState::stopped;
-  if (output_) output_->write_report(record_);
+  if (logs_) logs_->refresh(record_);
   const int64_t saved = saver_->newest_step();
   const std::string outlook =
       saved == loop_->state().step
@@ -266,16 +273,15 @@ void Run::finish() {
   const std::vector<std::string> texts = samples_.write(*trainer_, team_);
   for (size_t i = 0; i < texts.size(); ++i) record_.samples[i].after = texts[i];
   saver_->prune();
-  export_model();
+  const FinishedRun finished{record_.total_steps, started_, {config_.resolved, inputs_}, export_model()};
   const DeviceInfo& device = team_.device().info();
   const int64_t peak_bytes =
       team_.most(trainer_->device_peak().total() + fixed_bytes(device, team_.communicator().size()));
   team_.stop_watching();
   if (!output_) return;
   record_.state = RunState::finished;
-  output_->write_report(record_);
-  Json summary = summary_json({job_, corpus_, plan_, device, placement()}, record_, inputs_, peak_bytes);
-  summary["started"] = started_;
+  logs_->refresh(record_);
+  Json summary = summary_json({job_, corpus_, plan_, device, placement()}, record_, finished, peak_bytes);
   if (!profile_.operations.empty()) {
     summary["profile"] = profile_json(profile_, profiled_seconds_);
     log::info("{}", describe_profile(profile_, profiled_seconds_));
@@ -285,28 +291,28 @@ void Run::finish() {
             config_.result_folder().string());
 }
 
-void Run::export_model() {
+Checksums Run::export_model() {
   team_.device().synchronize();
   std::optional<ModelExport> model;
-  if (result_) model.emplace(config_.result_folder(), job_.model, *result_);
+  if (result_) {
+    output_->clear_leftovers();
+    model.emplace(config_.result_folder(), job_.model, *result_);
+  }
   for (GroupId group = 0; group < std::ssize(job_.model.groups); ++group) {
     trainer_->save(group, Field::master, [&](int64_t first, Tensor values) { model->write(group, first, values); });
     team_.beat();
   }
-  if (!model) return;
-  model->end_files();
-  model->publish();
+  if (!model) return {};
+  Checksums files = model->end_files();
+  output_->install_result(model->draft(), weights_file_of(job_.model));
+  return files;
 }
 
 void Run::fail(const Error& error, bool on_every_rank) {
   const std::optional<fs::path> kept = saver_->newest();
   record_.state = RunState::failed;
   record_.failure = error.what() + (kept ? ". The last good state is in " + kept->string() : "");
-  try {
-    if (output_) output_->write_report(record_);
-  } catch (const Error& unwritten) {
-    log::warning("{}", unwritten.what());
-  }
+  if (logs_) logs_->refresh(record_);
   if (on_every_rank) team_.meet();
   throw Error(error.exit_status(), record_.failure);
 }

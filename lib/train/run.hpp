@@ -4,6 +4,8 @@
 #include "backend/profiler.hpp"
 #include "train/output_folder.hpp"
 #include "train/planner.hpp"
+#include "train/resume.hpp"
+#include "train/run_logs.hpp"
 #include "train/samples.hpp"
 #include "train/saver.hpp"
 
@@ -19,7 +21,7 @@ class Run {
 
  private:
   Placement placement() const;
-  int64_t settle_start_time();
+  int64_t settle_start_time(const RunConfig& config);
   Plan choose_plan();
   void warn_of_untrained_tokens();
   void prepare_output();
@@ -30,24 +32,25 @@ class Run {
   void save_or_stop(bool due);
   void log_step() const;
   void finish();
-  void export_model();
+  Checksums export_model();
   [[noreturn]] void fail(const Error& error, bool on_every_rank);
 
-  const RunConfig& config_;
   Team& team_;
-  Job job_;
   std::optional<OutputFolder> output_;
-  Workload workload_;
-  std::optional<CheckpointRecord> newest_;
+  std::optional<StoredCheckpoint> newest_;
   int64_t started_;
+  Job job_;
+  const RunConfig& config_ = job_.config;
+  Workload workload_;
   Corpus corpus_;
   SampleWriter samples_;
   int64_t device_budget_ = 0;
   Plan plan_;
   InitialWeights initial_;
-  Fingerprints inputs_;
+  Inputs inputs_;
   std::unique_ptr<CheckpointReader> resumed_;
   std::optional<FolderContents> result_;
+  std::optional<RunLogs> logs_;
   std::optional<Saver> saver_;
   Profiler profiler_{team_.device()};
   std::optional<Trainer> trainer_;

@@ -13,7 +13,7 @@ RunRecord new_record(const RunFacts& facts, int64_t device_budget) {
   RunRecord record{.model = job.config.model,
                    .total_steps = facts.corpus.total_steps(),
                    .memory_budget = device_budget,
-                   .config = settled_config(job)};
+                   .config = dump_json(parse_json(job.config.resolved, "config"), 2)};
   record.facts = {
       {"Devices", describe_devices(facts.device, narrow<int>(facts.placement.ranks))},
       {"Precision", std::string(name_of(facts.placement.precision))},
@@ -26,7 +26,7 @@ RunRecord new_record(const RunFacts& facts, int64_t device_budget) {
   return record;
 }
 
-Json summary_json(const RunFacts& facts, const RunRecord& record, const Fingerprints& inputs, int64_t peak_bytes) {
+Json summary_json(const RunFacts& facts, const RunRecord& record, const FinishedRun& run, int64_t peak_bytes) {
   int64_t tokens = 0;
   double seconds = 0;
   for (const StepMetrics& step : record.steps) {
@@ -53,9 +53,28 @@ Json summary_json(const RunFacts& facts, const RunRecord& record, const Fingerpr
     summary["samples"].push_back(
         {{"prompt", sample.prompt}, {"before", sample.before}, {"after", sample.after.value_or("")}});
   }
-  summary["inputs"] = inputs;
-  summary["config"] = parse_json(record.config, "config");
+  summary["started"] = run.started;
+  summary["files"] = checksums_json(run.files);
+  add_inputs(summary, run.identity.inputs);
+  summary["config"] = parse_json(run.identity.config, "config");
   return summary;
+}
+
+std::optional<FinishedRun> read_summary(const fs::path& output) {
+  const fs::path path = output / kSummaryFile;
+  if (!fs::is_directory(output) || !fs::exists(path)) return std::nullopt;
+  const std::string text = read_file(path);
+  try {
+    const JsonNode summary = JsonNode::parse(text, path);
+    if (!summary.at("config").is_object()) summary.fail("has no config");
+    const std::optional<JsonNode> files = summary.find("files");
+    return FinishedRun{.steps = summary.at("steps").count(),
+                       .started = std::min(summary.at("started").count(), kLatestStart),
+                       .identity = {dump_json(parse_json(text, path.string())["config"]), read_inputs(summary)},
+                       .files = files ? parse_checksums(*files) : Checksums()};
+  } catch (const InputError&) {
+    throw InputError("{}: was not written by a run of this program; move it or choose another output", path.string());
+  }
 }
 
 }  // namespace finetune

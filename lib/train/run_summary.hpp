@@ -2,10 +2,19 @@
 #pragma once
 
 #include "core/json.hpp"
+#include "io/checksums.hpp"
 #include "train/checkpoint_record.hpp"
 #include "train/planner.hpp"
 
 namespace finetune {
+
+// What a later command needs of summary.json.
+struct FinishedRun {
+  int64_t steps = 0;
+  int64_t started = 0;
+  RunIdentity identity;
+  Checksums files;  // of the result folder. The first release recorded none
+};
 
 struct RunFacts {
   const Job& job;
@@ -18,6 +27,9 @@ struct RunFacts {
 // With no steps yet.
 RunRecord new_record(const RunFacts& facts, int64_t device_budget);
 
-Json summary_json(const RunFacts& facts, const RunRecord& record, const Fingerprints& inputs, int64_t peak_bytes);
+Json summary_json(const RunFacts& facts, const RunRecord& record, const FinishedRun& run, int64_t peak_bytes);
+
+// Nothing if the folder holds no finished run.
+std::optional<FinishedRun> read_summary(const fs::path& output);
 
 }  // namespace finetune

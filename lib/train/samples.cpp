@@ -2,18 +2,21 @@
 
 #include "core/log.hpp"
 #include "generate/conversation.hpp"
+#include "generate/generation_config.hpp"
 
 namespace finetune {
 
 SampleWriter::SampleWriter(Job& job, const Corpus& corpus)
-    : job_(job),
-      tokens_(job.source, job.spec.vocabulary, job.spec.end_tokens),
-      options_{.max_new_tokens = job.config.training.sample_tokens, .sampling = {.temperature = 0}} {
+    : job_(job), tokens_(job.tokenizer_source(), job.spec.vocabulary, job.spec.end_tokens) {
+  if (job.config.training.sample_prompts.empty()) return;
+  const GenerationFlags greedy{.max_new_tokens = job.config.training.sample_tokens, .temperature = 0};
+  options_ = settle_generation(read_generation_config(job.tokenizer_source()), greedy, 0);
   constexpr std::string_view kPlace = "training.sample_prompts";
   for (const std::string& prompt : job.config.training.sample_prompts) {
     std::optional<Conversation> chat;
     if (corpus.has_chats()) {
-      chat.emplace(ChatTemplate(job.source, job.read_options.chat_template), std::nullopt).add_turn(prompt);
+      chat.emplace(ChatTemplate(job.tokenizer_source(), corpus.new_chat_template().value_or("")), std::nullopt)
+          .add_turn(prompt);
     }
     prompts_.push_back(chat
                            ? tokens_.encode(chat->prompt(), kPlace)

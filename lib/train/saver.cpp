@@ -8,22 +8,23 @@
 namespace finetune {
 
 Saver::Saver(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
-             const CheckpointRecord* resumed)
+             int64_t started, const CheckpointRecord* resumed)
     : job_(job),
       team_(team),
       folder_(job.config.output),
       contents_(std::move(contents)),
       checkpoint_bytes_(checkpoint_bytes),
+      started_(started),
       newest_(resumed != nullptr ? resumed->loop.step : 0),
       save_seconds_(resumed != nullptr ? resumed->save_seconds : 0) {}
 
-Wish Saver::wish() const {
+Wish Saver::wish() {
+  const auto has_room = [&] { return !team_.leads() || free_disk_bytes(folder_.path()) > checkpoint_bytes_; };
   if (stop_signal() != 0) {
     // With no earlier save to go by, trying costs nothing: the end of the grace time cuts it short.
-    const bool has_time = save_seconds_ < grace_seconds_left();
-    const bool has_room = !team_.leads() || free_disk_bytes(folder_.path()) > checkpoint_bytes_;
-    return has_time && has_room ? Wish::save_and_stop : Wish::stop;
+    return save_seconds_ < grace_seconds_left() && has_room() ? Wish::save_and_stop : Wish::stop;
   }
+  if (take_save_request() && has_room()) return Wish::save;
   const double minutes = job_.config.saving.minutes;
   const bool due = minutes > 0 && Clock::now() - last_save_ >= std::chrono::duration<double, std::ratio<60>>(minutes);
   return due ? Wish::save : Wish::go_on;
@@ -42,7 +43,7 @@ void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const Step
   const auto seconds = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
   std::optional<CheckpointWriter> writer;
   if (contents_) {
-    folder_.clear_after(newest_);
+    folder_.clear_leftovers();
     writer.emplace(folder_.path_of(step), job_, *contents_);
   }
   team_.device().synchronize();
@@ -69,12 +70,12 @@ void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const Step
 
 void Saver::prune() {
   before_newest_.reset();
-  if (!std::exchange(pruned_, true) && team_.leads()) folder_.prune(newest_, job_.config.saving.keep);
+  if (!std::exchange(pruned_, true) && team_.leads()) folder_.prune(newest_, job_.config.saving.keep, started_);
 }
 
 void Saver::disown(int64_t step) {
   if (step != newest_ || !before_newest_) return;
-  if (team_.leads()) folder_.set_aside(step);
+  if (team_.leads()) folder_.mark_diverged(step);
   newest_ = *std::exchange(before_newest_, std::nullopt);
 }
 

@@ -12,11 +12,11 @@ namespace finetune {
 class Saver {
  public:
   // `contents` is for the leader alone. `resumed` may be null.
-  Saver(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
+  Saver(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes, int64_t started,
         const CheckpointRecord* resumed);
 
   // What this rank would have the run do now, by its clock and by the signals that it got.
-  Wish wish() const;
+  Wish wish();
   bool is_due(int64_t step, int64_t total_steps) const;
 
   // Does nothing if that step is saved already.
@@ -38,6 +38,7 @@ class Saver {
   CheckpointFolder folder_;
   std::optional<FolderContents> contents_;
   int64_t checkpoint_bytes_;
+  int64_t started_;
   int64_t newest_;
   std::optional<int64_t> before_newest_;  // while the newest is this process's own and unproven
   double save_seconds_;                   // 0 until a save has been timed

@@ -32,6 +32,16 @@ std::string last_part(const std::string& key) { return key.substr(key.rfind('.')
 
 }  // namespace
 
+Json dotted_keys(const Json& config) {
+  Json flat = Json::object();
+  for (const auto& [name, value] : config.items()) {
+    if (!value.is_object()) flat[name] = value;
+    if (!value.is_object()) continue;
+    for (const auto& [key, inner] : value.items()) flat[fmt::format("{}.{}", name, key)] = inner;
+  }
+  return flat;
+}
+
 Settings::Settings(std::string_view text, std::string source, const std::vector<std::string>& overrides)
     : source_(std::move(source)),
       given_(std::make_unique<Json>(parse_settings(text, source_))),
@@ -92,6 +102,10 @@ bool Settings::has_section(const std::string& key) {
   return present;
 }
 
+bool Settings::is_given(const std::string& key) const { return !find(key).is_null(); }
+
+void Settings::give(const std::string& key, const Json& value) { slot_for(*given_, key) = value; }
+
 void Settings::resolve(const std::string& key, const Json& value) { slot_for(*resolved_, key) = value; }
 
 std::string Settings::resolved() const { return dump_json(*resolved_); }
@@ -120,12 +134,12 @@ std::optional<double> Settings::number(const std::string& key, const Range& rang
   return given.get<double>();
 }
 
-bool Settings::boolean(const std::string& key, bool fallback) {
+bool Settings::boolean(const std::string& key, std::optional<bool> fallback) {
   const Json& given = value(key);
   if (!given.is_null() && !given.is_boolean()) refuse(key, "true or false");
-  const bool result = given.is_null() ? fallback : given.get<bool>();
-  resolve(key, result);
-  return result;
+  if (!given.is_null()) return given.get<bool>();
+  if (fallback) resolve(key, *fallback);
+  return fallback.value_or(false);
 }
 
 std::string Settings::string(const std::string& key, const std::string& fallback) {

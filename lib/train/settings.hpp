@@ -12,6 +12,9 @@
 
 namespace finetune {
 
+// A config's values, in one object.
+Json dotted_keys(const Json& config);
+
 // Keys are dotted paths. A missing or null key gives the fallback, and a wrong value is an InputError.
 class Settings {
  public:
@@ -27,7 +30,7 @@ class Settings {
 
   std::optional<int64_t> integer(const std::string& key, int64_t least, std::optional<int64_t> fallback);
   std::optional<double> number(const std::string& key, const Range& range, std::optional<double> fallback);
-  bool boolean(const std::string& key, bool fallback);
+  bool boolean(const std::string& key, std::optional<bool> fallback);
   std::string string(const std::string& key, const std::string& fallback = "");
   // A string or a list of them.
   std::vector<std::string> strings(const std::string& key);
@@ -38,6 +41,12 @@ class Settings {
   // For keys of other forms. Null when missing.
   const Json& value(const std::string& key);
 
+  // The same, without making the key known.
+  const Json& find(const std::string& key) const;
+  bool is_given(const std::string& key) const;
+  // As if the text had said so.
+  void give(const std::string& key, const Json& value);
+
   // Replaces what `resolved` shows for the key.
   void resolve(const std::string& key, const Json& value);
   std::string resolved() const;
@@ -47,7 +56,6 @@ class Settings {
   const std::string& source() const { return source_; }
 
  private:
-  const Json& find(const std::string& key) const;
   void apply_override(const std::string& assignment);
   void reject_unknown_keys(const Json& section, const std::string& prefix) const;
   std::string place_of(const std::string& key) const;

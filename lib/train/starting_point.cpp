@@ -7,19 +7,12 @@
 namespace finetune {
 namespace {
 
-std::optional<Adapter> open_starting_adapter(const RunConfig& config) {
-  if (!config.lora || config.lora->init.empty()) return std::nullopt;
-  return Adapter(config.lora->init);
+ModelChoice choice_in(const RunConfig& config) {
+  if (!config.lora) return {config.model};
+  return {config.model, config.lora->init, config.lora->nf4};
 }
 
-LoraSpec settle_lora(const RunConfig& config, const ModelSpec& spec, const std::optional<Adapter>& start) {
-  if (!config.lora) return {};
-  const LoraConfig& asked = *config.lora;
-  if (!start)
-    return {asked.rank, static_cast<float>(asked.alpha / static_cast<double>(asked.rank)),
-            modules_matching(spec, asked.targets)};
-  check_adapter(*start, spec);
-  const LoraSpec& own = start->lora;
+void check_agrees(const LoraConfig& asked, const LoraSpec& own, const ModelSpec& spec) {
   const auto require = [&](bool agrees, std::string_view key) {
     if (!agrees)
       throw InputError("{} differs from that of lora.init, {}; remove it to use the adapter's own", key, asked.init);
@@ -28,15 +21,20 @@ LoraSpec settle_lora(const RunConfig& config, const ModelSpec& spec, const std::
   require(asked.alpha == 0 || std::abs(asked.alpha / static_cast<double>(own.rank) / own.scale - 1) < 1e-6,
           "lora.alpha");
   require(asked.targets.empty() || modules_matching(spec, asked.targets) == own.modules, "lora.targets");
-  return own;
 }
 
 }  // namespace
 
-StartingPoint::StartingPoint(const RunConfig& config)
-    : source(config.model),
-      spec(read_spec(source)),
-      starting_adapter(open_starting_adapter(config)),
-      lora(settle_lora(config, spec, starting_adapter)) {}
+StartingPoint::StartingPoint(const RunConfig& config) : ChosenModel(choice_in(config)) {
+  if (!config.lora) return;
+  const LoraConfig& asked = *config.lora;
+  if (adapter) {
+    check_agrees(asked, lora, spec);
+    return;
+  }
+  lora.rank = asked.rank;
+  lora.scale = static_cast<float>(asked.alpha / static_cast<double>(asked.rank));
+  lora.modules = modules_matching(spec, asked.targets);
+}
 
 }  // namespace finetune

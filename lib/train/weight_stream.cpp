@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "backend/nf4.hpp"
-
 namespace finetune {
 
 WeightStream::WeightStream(const Rank& rank, const std::vector<GroupState>& groups) : rank_(rank), groups_(groups) {
@@ -37,13 +35,7 @@ void WeightStream::load_state(const GroupState& group, Field field, const StateS
 void WeightStream::store(const GroupState& group, int64_t at, std::span<const float> values) const {
   Backend& device = rank_.device;
   const int64_t count = std::ssize(values);
-  if (group.nf4_codes) {
-    std::vector<uint8_t> codes(values.size() / 2);
-    std::vector<float> scales(values.size() / kNf4Block);
-    quantise_nf4(values, codes.data(), scales.data());
-    device.upload(group.nf4_codes.slice_cols(at / 2, count / 2), codes.data());
-    return device.upload(group.nf4_scales.slice_cols(at / kNf4Block, count / kNf4Block), scales.data());
-  }
+  if (group.nf4_codes) return upload_nf4(device, group.nf4_codes, group.nf4_scales, at, values);
   const bool direct = group.master && !group.master_on_host;
   const Tensor on_device = direct ? group.master.slice_cols(at, count) : staging_.slice_cols(0, count);
   device.upload(on_device, values.data());

@@ -120,7 +120,8 @@ TEST_CASE("shards are read through their index, which cannot lead outside the fo
                        {"2.st", fixture("views.safetensors")}});
   };
   const auto weights = open_shards("2.st");
-  CHECK(weights->names() == std::vector<std::string>{"a", "scalar"});
+  // As in transformers, what a shard holds counts even if the index does not list it.
+  for (const char* name : {"a", "scalar", "plain"}) CHECK(weights->contains(name));
   CHECK(read_all(*weights, "scalar") == Floats{3.5F});
   CHECK_THAT(refusal_of([&] { open_shards("3.st"); }), mentions("has no 3.st"));
   CHECK_THAT(refusal_of([&] { open_shards("1.st"); }), mentions("puts scalar in 1.st, which does not hold it"));

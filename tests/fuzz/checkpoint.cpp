@@ -6,6 +6,7 @@
 #include "report/html_report.hpp"
 #include "train/metrics_file.hpp"
 #include "train/planner.hpp"
+#include "train/resume.hpp"
 
 namespace finetune::fuzz {
 namespace {
@@ -50,7 +51,9 @@ void read(std::string_view input) {
 
   const CheckpointReader reader(scratch(), job);
   const CheckpointRecord& record = reader.record();
-  changed_setting(record.config, settled_config(job));
+  changed_setting(record.identity.config, job.config.resolved);
+  changed_input(record.identity,
+                {job.config.resolved, {.fingerprints = {{"model", ""}, {"data.train", ""}, {"data.eval", ""}}}});
   const Hardware hardware{.device_capacity = kGiB, .host_capacity = kGiB};
   repeat_plan(record.layout, job.workload_on(hardware.device), config.memory, hardware);
   read_state(reader, job);

@@ -11,7 +11,7 @@ import numpy as np
 
 import tiny_llamas
 from harness import FIXTURES
-from tiny_models import read_safetensors, write_safetensors
+from tiny_models import read_safetensors, widen_bf16, write_model, write_safetensors
 
 SCALARS = {4: "I", 5: "i", 6: "f", 7: "?"}
 TEXT, LIST = 8, 9
@@ -56,8 +56,17 @@ def weights_of(folder):
     return read_safetensors(folder / "model.safetensors")
 
 
-def widen_bf16(raw):
-    return (raw.astype(np.uint32) << 16).view(np.float32)
+def to_nearest_bf16(values):
+    """As fp32, with ties to even."""
+    bits = values.view(np.uint32)
+    return widen_bf16((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+
+
+def write_bf16_model(folder, config):
+    weights = weights_of(write_model(folder, config))
+    bits = {name: (values.view(np.uint32) >> 16).astype(np.uint16) for name, values in weights.items()}
+    write_safetensors(folder / "model.safetensors", bits)
+    return folder
 
 
 @dataclasses.dataclass

@@ -60,6 +60,16 @@ class LlamaCpp:
         reply = self.greedy(prompt, 1, n_probs=count, logit_bias=[[self.tokenize("x")[-1], 1000]])
         return {entry["id"]: entry["logprob"] for entry in reply["completion_probabilities"][0]["top_logprobs"]}
 
+    def loss(self, rows):
+        """The mean over the rows' targets. Each is forced in turn, and its probability is that from before the bias."""
+        replies = [
+            self.greedy(row["input_ids"][:at], 1, n_probs=1, logit_bias=[[label, 1000]])
+            for row in rows
+            for at, label in enumerate(row["labels"])
+            if label != -100
+        ]
+        return -sum(reply["completion_probabilities"][0]["logprob"] for reply in replies) / len(replies)
+
 
 @contextlib.contextmanager
 def llama_cpp(gguf):

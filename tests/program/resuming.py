@@ -1,13 +1,19 @@
 """Runs that are broken off and taken up again."""
 
+import contextlib
 import dataclasses
 import itertools
+import os
 import shutil
+import signal
+import time
 
-from runs import merged
+from harness import DEADLINE_SECONDS, family_of, wait_until
+from runs import Run, merged
 
 # The tiny data has six steps in an epoch.
 STEPS = 11
+FOR_DAYS = {"steps": 10**6, "save_minutes": 0}
 
 
 def saving(changes, **training):
@@ -50,3 +56,34 @@ def assert_same_ending(run, other):
     assert metrics == other_metrics
     assert weights == other_weights
     assert run.summary.get("initial_eval_loss") == other.summary.get("initial_eval_loss")
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def unstarted(train, program, changes):
+    config = train.configure(device=program.device, **changes)
+    return Run(config, config.parent / "output", "", "")
+
+
+def steps_logged(run):
+    path = run.output / "metrics.jsonl"
+    return path.read_bytes().count(b"\n") if path.exists() else 0
+
+
+@contextlib.contextmanager
+def running(program, run, until, *settings):
+    """The run's process, once it has logged that many steps."""
+    process = program.start("--config", run.config, *(word for setting in settings for word in ("--set", setting)))
+    try:
+        deadline = time.monotonic() + DEADLINE_SECONDS
+        while steps_logged(run) < until and process.poll() is None:
+            assert time.monotonic() < deadline
+            time.sleep(0.0005)
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+        wait_until(lambda: not family_of(process))

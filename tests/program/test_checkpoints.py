@@ -112,7 +112,8 @@ def test_damage_to_any_file_falls_back_to_the_checkpoint_before(finetune, train,
         resumed = reopen(finetune, run)
         assert "Falling back to step-00000004" in resumed.stderr, file.name
         assert_same_ending(resumed, whole)
-        assert [path.name for path in checkpoints_of(resumed)] == [path.name for path in checkpoints_of(whole)]
+        names = [path.name for path in checkpoints_of(whole)]
+        assert [path.name for path in checkpoints_of(resumed)] == sorted([*names, "step-00000008.damaged"])
 
 
 def test_with_every_checkpoint_damaged_nothing_is_thrown_away(finetune, train):
@@ -145,7 +146,7 @@ def test_the_checksums_are_zlibs(finetune, train):
         "seed=7",
         "training.batch_size=4",
         "training.dropout=0.3",
-        "training.steps=9",
+        "training.steps=7",
         "data.sequence_length=20",
         "data.packing=true",
         "lora.rank=2",
@@ -178,7 +179,7 @@ def test_inputs_count_by_their_contents(finetune, train, models, gpt2_copy, tmp_
 
 def test_a_template_that_prints_the_time_resumes_later(finetune, train, tmp_path):
     chat = {"messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]}
-    template = "{{ strftime_now('%M:%S') }}{% for message in messages %}{{ message.content }}\n{% endfor %}"
+    template = "{{ strftime_now('%M:%S') }}{% for message in messages %}{{ message.content + eos_token }}{% endfor %}"
     data = only(write_rows(tmp_path / "chat.jsonl", [chat]), chat_template=template)
     whole = train(finetune, data=data, training={"save_every": 3})
     time.sleep(1)

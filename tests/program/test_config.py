@@ -13,15 +13,15 @@ from tiny_models import read_rows, read_safetensors, write_safetensors
 
 def test_three_keys_are_enough_and_paths_start_at_the_config(finetune, models, tmp_path):
     shutil.copytree(models / "gpt2", tmp_path / "job/base")
-    (tmp_path / "job/text.txt").write_text("the lamp burned till dawn. " * 40)
+    (tmp_path / "job/text.txt").write_text("".join(f"the lamp burned till {hour:04}. " for hour in range(40)))
     (tmp_path / "job/run.json").write_text(
         '// A comment.\n{"model": "base", /* another */ "data": {"train": "text.txt"}, "output": "out"}'
     )
     finetune.run("--config", "job/run.json", cwd=tmp_path)
     metrics = read_rows(tmp_path / "job/out/metrics.jsonl")
-    # 1,080 tokens make 30 windows of the model's 37 positions; one is held out, and 29 go in batches of 8.
-    assert [line["step"] for line in metrics] == [1, 2, 3, 4]
-    assert metrics[0]["learning_rate"] == pytest.approx(5e-5)
+    # 1,080 tokens make 30 windows of the model's 37 positions; one is held out, and 29 go thrice in batches of 2.
+    assert [line["step"] for line in metrics] == list(range(1, 46))
+    assert max(line["learning_rate"] for line in metrics) == pytest.approx(5e-5)
     assert "eval_loss" in metrics[-1]
 
 

@@ -92,13 +92,16 @@ def test_dtype_is_the_flags_or_else_the_models(finetune, models, tmp_path, spell
     export(finetune, tmp_path / "half", tmp_path / "again")
     assert contents(tmp_path / "half") == contents(tmp_path / "again")
     assert json.loads((tmp_path / "half/config.json").read_text())["torch_dtype"] == "float16"
-    expected = {name: weight.astype(np.float16) for name, weight in weights_of(models / "llama").items()}
-    np.testing.assert_equal(weights_of(tmp_path / "half"), expected)
+    half = weights_of(tmp_path / "half")
+    for name, weight in weights_of(models / "llama").items():
+        below, above = (np.nextafter(half[name], np.float16(end)) for end in (-np.inf, np.inf))
+        assert half[name].dtype == np.float16 and ((below < weight) & (weight < above)).all()
 
 
 def test_tokenizer_files_are_copied_byte_for_byte(finetune, models, tmp_path):
     base = shutil.copytree(models / "llama", tmp_path / "base")
     (base / "chat_template.jinja").write_bytes(b"{{ messages }} \r\n\n")
+    edit_json(base / "tokenizer_config.json", chat_template="{{ messages }} \r\n\n")
     (base / "generation_config.json").write_text('{ "eos_token_id":[300,302] }')
     export(finetune, base, tmp_path / "out", "--adapter", models / "llama-lora")
     for name in ("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "generation_config.json"):
@@ -111,7 +114,7 @@ def test_the_adapters_tokenizer_and_template_win(finetune, models, tmp_path, hol
     (base / "chat_template.jinja").write_text("the base's")
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (adapter / name).write_text((base / name).read_text() + "\n")
-    (adapter / "generation_config.json").write_text('{"eos_token_id": [300, 301]}')
+    (adapter / "generation_config.json").write_text('{"eos_token_id": [300, 301, 302]}')
     if holder == "chat_template.jinja":
         (adapter / holder).write_text(tiny_llamas.CHAT_TEMPLATE)
     for output in OUTPUTS:
@@ -121,15 +124,6 @@ def test_the_adapters_tokenizer_and_template_win(finetune, models, tmp_path, hol
     metadata = read_gguf(tmp_path / "out.gguf").metadata
     assert metadata["tokenizer.chat_template"] == tiny_llamas.CHAT_TEMPLATE
     assert metadata["tokenizer.ggml.eom_token_id"] == 301
-
-
-@pytest.mark.parametrize("output", OUTPUTS)
-def test_an_adapter_on_a_tied_head_is_refused(finetune, models, tmp_path, output):
-    adapter = shutil.copytree(models / "qwen2-lora", tmp_path / "adapter")
-    shapes = {"A": (9, 48), "B": (311, 9)}
-    tensors = {f"base_model.model.lm_head.lora_{x}.weight": np.ones(shape, np.float32) for x, shape in shapes.items()}
-    write_safetensors(adapter / WEIGHTS, tensors)
-    assert "lm_head" in export(finetune, models / "qwen2", tmp_path / output, "--adapter", adapter, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ def test_qwen_keeps_its_order_and_pads_its_vocabulary(exported, models):
     assert len(set(file.tokenizer["tokens"])) == 311
 
 
-@pytest.mark.parametrize(("dtype", "error"), [("f16", 2**-11), ("bf16", 2**-8), ("q8_0", 1 / 254 + 2**-11)])
+# A 16-bit weight goes to either of its neighbours, and a q8_0 one to the nearer.
+@pytest.mark.parametrize(("dtype", "error"), [("f16", 2**-10), ("bf16", 2**-7), ("q8_0", 1 / 254 + 2**-11)])
 def test_matrices_take_the_dtype_and_vectors_stay_f32(exported, tmp_path, dtype, error):
     model = model_with_tokenizer(tmp_path / "model", "qwen2", "qwen2")
     file = exported(model, "--dtype", dtype)

@@ -38,7 +38,7 @@ def test_what_it_prints_trains_from_another_folder(read, name, content, flags):
     assert (output / "model/model.safetensors").exists()
 
 
-def test_the_length_holds_the_rows_but_not_a_rare_long_one(read):
+def test_the_length_holds_every_row_that_the_model_can_take(read):
     def length(*sizes):
         path = read.write("rows.jsonl", json_lines(*({"input_ids": [1] * size} for size in sizes)))
         return settings_in(read.program.run("init", "--model", read.model, "--data", path).stdout)["data"][
@@ -46,7 +46,7 @@ def test_the_length_holds_the_rows_but_not_a_rare_long_one(read):
         ]
 
     assert length(10, 129) == 192
-    assert length(*[100] * 200, 900) == 128
+    assert length(*[100] * 200, 900) == 960
     assert length(5000) == 1024
 
 

@@ -1,7 +1,7 @@
 """Kills, signals, rivals and full disks lose nothing that was saved."""
 
-import contextlib
 import dataclasses
+import itertools
 import os
 import random
 import resource
@@ -12,37 +12,8 @@ import time
 import pytest
 
 from harness import DEADLINE_SECONDS, case, family_of, finish, on, threads_of, wait_until
-from resuming import assert_same_ending, checkpoints_of, reopen, saving
+from resuming import FOR_DAYS, assert_same_ending, checkpoints_of, reopen, running, saving, steps_logged, unstarted
 from runs import Run
-
-FOR_DAYS = {"steps": 10**6, "save_minutes": 0}
-
-
-def unstarted(train, program, changes):
-    config = train.configure(device=program.device, **changes)
-    return Run(config, config.parent / "output", "", "")
-
-
-def steps_logged(run):
-    path = run.output / "metrics.jsonl"
-    return path.read_bytes().count(b"\n") if path.exists() else 0
-
-
-@contextlib.contextmanager
-def running(program, run, until):
-    """The run's process, once it has logged that many steps."""
-    process = program.start("--config", run.config)
-    try:
-        deadline = time.monotonic() + DEADLINE_SECONDS
-        while steps_logged(run) < until and process.poll() is None:
-            assert time.monotonic() < deadline
-            time.sleep(0.0005)
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.communicate()
-        wait_until(lambda: not family_of(process))
 
 
 @pytest.mark.parametrize("program, kills, steps", [case("cpu", 50, 100), case("2xT4", 4, 14)], indirect=["program"])
@@ -210,3 +181,66 @@ def test_a_disk_that_fills_loses_nothing(finetune, train, tmp_path):
     stderr = dataclasses.replace(finetune, launcher=launcher).run("--config", config).stderr
     assert "No space left" in stderr and "Resuming" in stderr
     assert_same_ending(Run(config, tmp_path / "out", "", ""), train(finetune, **changes))
+
+
+@pytest.mark.parametrize(
+    "program, sent, to_group",
+    [
+        case("cpu", signal.SIGHUP, False),
+        case("cpu", signal.SIGUSR1, False),
+        case("2xT4", signal.SIGHUP, False),
+        case("2xT4", signal.SIGHUP, True),
+    ],
+    indirect=["program"],
+)
+def test_a_hangup_saves_and_the_run_goes_on(program, train, sent, to_group):
+    run = unstarted(train, program, saving({}, **FOR_DAYS))
+    with running(program, run, until=1) as process:
+        (os.killpg if to_group else os.kill)(process.pid, sent)
+        wait_until(lambda: process.poll() is not None or any(not path.suffix for path in checkpoints_of(run)))
+        saved = steps_logged(run)
+        wait_until(lambda: process.poll() is not None or steps_logged(run) > saved)
+        assert process.poll() is None
+
+
+def test_a_terminal_that_goes_away_does_not_end_the_run(finetune, train):
+    run = unstarted(train, finetune, saving({}, **FOR_DAYS))
+    master, terminal = os.openpty()
+    launcher = ("sh", "-c", f'exec "$@" <>{os.ttyname(terminal)} >&0 2>&0', "sh")
+    with running(dataclasses.replace(finetune, launcher=launcher), run, until=1) as process:
+        os.close(master)
+        os.close(terminal)
+        then = steps_logged(run)
+        wait_until(lambda: process.poll() is not None or steps_logged(run) > then + 20)
+        process.terminate()
+        finish(process, status=128 + signal.SIGTERM)
+    assert checkpoints_of(run)[-1].name == f"step-{steps_logged(run):08}"
+
+
+@on("cpu", "2xT4")
+def test_ctrl_c_that_also_ends_the_logs_reader_saves(program, train):
+    run = unstarted(train, program, saving({}, grace_seconds=DEADLINE_SECONDS, **FOR_DAYS))
+    with running(program, run, until=1) as process:
+        process.stderr.close()
+        process.stderr = None
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait() == 128 + signal.SIGINT
+    assert [path.name for path in checkpoints_of(run)] == [f"step-{steps_logged(run):08}"]
+
+
+@pytest.mark.parametrize("redirection", ["2>/dev/full", "2>&- >&- <&-", "2>&1 | true"])
+def test_a_log_that_cannot_be_written_ends_no_run(finetune, train, redirection):
+    launcher = ("bash", "-o", "pipefail", "-c", f'"$@" {redirection}', "bash")
+    run = train(dataclasses.replace(finetune, launcher=launcher))
+    assert_same_ending(run, train(finetune))
+    assert (run.output / ".finetune-lock").read_text() == ""
+
+
+def test_metrics_and_a_report_that_cannot_be_written_end_no_run(finetune, train):
+    limited = dataclasses.replace(finetune, launcher=("prlimit", "--fsize=4000"))
+    run = unstarted(train, limited, saving({}, **FOR_DAYS))
+    with running(limited, run, until=1) as process:
+        warnings = b"".join(itertools.islice((line for line in process.stderr if b"The run goes on" in line), 3))
+        assert all(name in warnings for name in (b"metrics.jsonl", b"report.html", b"tensorboard"))
+        assert b"step" in process.stderr.readline()
+        assert process.poll() is None

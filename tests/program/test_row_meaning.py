@@ -318,3 +318,26 @@ def test_the_saved_model_keeps_the_layout_of_its_instruction_rows(read):
     read.model = read.train(read.program, model=read.model, data=data, training={"steps": 1}).output / "model"
     expected = [IN_ALPACAS_LAYOUT, "### Instruction:\nA\n\n### Response:\n[B<|endoftext|>]"]
     assert read.rows(INSTRUCTION, chat("A", "B")).texts == expected
+
+
+def test_alpacas_layout_can_be_asked_of_a_model_with_a_template(read):
+    assert "<|im_start|>" in read.rows(INSTRUCTION).texts[0]
+    assert read.rows(INSTRUCTION, chat_template="alpaca").texts == [
+        IN_ALPACAS_LAYOUT.replace("<|endoftext|>", "<|im_end|>")
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_chats_beside_instruction_rows_take_the_same_layout(read, order):
+    remove_template(read.model)
+    expected = [IN_ALPACAS_LAYOUT, "### Instruction:\nA\n\n### Response:\n[B<|endoftext|>]"]
+    assert read.rows(*[INSTRUCTION, chat("A", "B")][::order], threads=2).texts == expected[::order]
+
+
+def test_held_out_chats_are_scored_in_the_layout_that_is_trained(read):
+    remove_template(read.model)
+    held_out = read.write("held.jsonl", json_lines(chat("A", "B")))
+    data = only(read.write("a.jsonl", json_lines(INSTRUCTION)), eval=held_out)
+    run = read.train(read.program, model=read.model, data=data, training={"steps": 1})
+    scored = read.program.json("eval", "--model", run.model, "--data", held_out, "--json")
+    assert scored["loss"] == pytest.approx(run.summary["eval_loss"], rel=1e-4)

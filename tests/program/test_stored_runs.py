@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from harness import FIXTURES, case
+from resuming import files_in, reopen
 from runs import Run
 from tiny_models import read_rows
 
@@ -26,7 +27,7 @@ def assert_ends_as_it_did(run):
     "program, name",
     [
         *(case("cpu", name) for name in ("gpt2-adamw8bit", "llama-adamw", "llama-lora", "llama-qlora")),
-        case("cpu", "llama-defaults"),
+        *(case("cpu", name) for name in ("llama-defaults", "with-input-checksums")),
         case("cpu", "llama-sharded"),
         case("2xT4", "llama-sharded"),
     ],
@@ -37,3 +38,29 @@ def test_a_stored_checkpoint_resumes(program, tmp_path, name):
     stderr = program.run("--config", run.config, "--set", f"device={program.device}").stderr
     assert "after step 3 of" in stderr and "warning" not in stderr
     assert_ends_as_it_did(run)
+
+
+def test_rows_that_the_first_release_misread_go_on_corrected(finetune, tmp_path):
+    run = stored("llama-masked", tmp_path)
+    assert "goes on with the corrected rows" in finetune.run("--config", run.config).stderr
+    unbroken = [line["tokens"] for line in read_rows(run.config.with_name("unbroken-metrics.jsonl"))]
+    assert run.column("tokens")[:3] == unbroken[:3]
+    assert all(now < then for now, then in zip(run.column("tokens")[3:], unbroken[3:], strict=True))
+
+
+def test_a_changed_setting_of_the_reader_is_no_correction(finetune, tmp_path):
+    run = stored("llama-masked", tmp_path)
+    assert "data.encoding" in reopen(finetune, run, "data.encoding=latin1", status=2).stderr.splitlines()[-1]
+
+
+def test_a_stored_finished_run_is_finished_and_can_be_lengthened(finetune, tmp_path):
+    run = stored("finished-qlora", tmp_path)
+    (run.adapter / "README.md").write_text("mine")
+    before = files_in(run.adapter)
+    assert "already finished" in reopen(finetune, run).stderr
+    longer = reopen(finetune, run, "training.steps=5")
+    assert "warning" not in longer.stderr
+    assert files_in(run.output / "earlier/step-00000003/adapter") | {"README.md": b"mine"} == before
+    assert files_in(run.adapter)["README.md"] == b"mine"
+    assert files_in(run.adapter)["adapter_model.safetensors"] != before["adapter_model.safetensors"]
+    assert longer.summary["config"]["training"]["eval_every"] == 100
