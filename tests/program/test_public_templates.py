@@ -174,7 +174,8 @@ def check_turn(reference, prompt, turn):
         assert not words_in(rest) and len(TAGS.findall(rest)) <= 2
         if reference.marked is not None:
             # After a tool's result, DiffusionGemma's prompt has no heading, so the model has to write it.
-            marked = reference.marked.removeprefix(turn.removeprefix("<|turn>model\n"))
+            # Some marks also start after a space that follows the prompt, which the model has to write too.
+            marked = reference.marked.lstrip().removeprefix(turn.removeprefix("<|turn>model\n").lstrip())
             assert marked.strip() in ("", TOKENS["eos_token"])
     elif "Thought" in turn and prompt != reference.prompt:
         # The prompt rules reasoning out, so the turn is trained as the template writes it.

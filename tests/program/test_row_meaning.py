@@ -322,9 +322,7 @@ def test_the_saved_model_keeps_the_layout_of_its_instruction_rows(read):
 
 def test_alpacas_layout_can_be_asked_of_a_model_with_a_template(read):
     assert "<|im_start|>" in read.rows(INSTRUCTION).texts[0]
-    assert read.rows(INSTRUCTION, chat_template="alpaca").texts == [
-        IN_ALPACAS_LAYOUT.replace("<|endoftext|>", "<|im_end|>")
-    ]
+    assert read.rows(INSTRUCTION, chat_template="alpaca").texts == [IN_ALPACAS_LAYOUT]
 
 
 @pytest.mark.parametrize("order", [1, -1])
