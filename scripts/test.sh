@@ -44,5 +44,4 @@ step "Build with sanitizers" cmake --build --preset debug --parallel "${CMAKE_BU
 # Their own status of 1 would pass for an expected failure.
 export ASAN_OPTIONS=exitcode=86 UBSAN_OPTIONS=exitcode=86:print_stacktrace=1 FINETUNE_BUILD=$root/build-debug
 step "C++ tests with sanitizers" ctest --preset debug --parallel "$(nproc)"
-step "Tests of the program with sanitizers" "${pytest[@]}" -rfE \
-  --ignore tests/program/test_shipping.py --ignore tests/program/test_scripts.py
+step "Tests of the program with sanitizers" "${pytest[@]}" -rfE --ignore tests/scripts

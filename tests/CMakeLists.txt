@@ -10,9 +10,10 @@ target_link_libraries(finetune_test_support PUBLIC Catch2::Catch2 finetune_core)
 add_compile_options(-O0)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 
-# Makes the program <name>_tests from the sources in this folder, linked with the remaining arguments.
-function(finetune_tests name)
-  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+# Makes the program <name>_tests from the C++ sources in `folders`, linked with the remaining arguments.
+function(finetune_tests name folders)
+  list(TRANSFORM folders APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folders})
   add_executable(${name}_tests ${sources})
   set_target_properties(${name}_tests PROPERTIES UNITY_BUILD ${FINETUNE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${name}_tests PRIVATE finetune_test_support ${ARGN})
@@ -20,6 +21,6 @@ function(finetune_tests name)
   add_test(NAME ${name} COMMAND ${name}_tests)
 endfunction()
 
-add_subdirectory(formats)
-add_subdirectory(operations)
-add_subdirectory(unit)
+finetune_tests(formats "formats;tokenizer;chat" finetune_model Threads::Threads)
+finetune_tests(unit "core;backend;data;generate;report;train" finetune_run finetune_cpu)
+add_subdirectory(kernels)

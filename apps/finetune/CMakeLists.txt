@@ -1,7 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(finetune ${sources})
 set_target_properties(finetune PROPERTIES UNITY_BUILD ${FINETUNE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
-target_link_libraries(finetune PRIVATE finetune_train finetune_generate finetune_export CLI11::CLI11)
+target_link_libraries(finetune PRIVATE finetune_run finetune_export CLI11::CLI11)
 # CLI11 is slow to optimise, and runs once.
 set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -Og)
 install(TARGETS finetune)

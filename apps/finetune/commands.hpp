@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "data/reader.hpp"
+#include "data/store/reader.hpp"
 #include "devices/choice.hpp"
 #include "generate/generation_config.hpp"
-#include "model/chosen_model.hpp"
+#include "model/weights/chosen_model.hpp"
 
 namespace finetune {
 

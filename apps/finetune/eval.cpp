@@ -6,7 +6,7 @@
 #include "core/json.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
-#include "data/reader.hpp"
+#include "data/store/reader.hpp"
 #include "model/inference.hpp"
 #include "train/micro_batches.hpp"
 

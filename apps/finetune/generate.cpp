@@ -9,8 +9,8 @@
 #include "core/error.hpp"
 #include "core/json.hpp"
 #include "core/log.hpp"
-#include "data/model_tokens.hpp"
-#include "data/text_file.hpp"
+#include "data/examples/model_tokens.hpp"
+#include "data/readers/text_file.hpp"
 #include "generate/conversation.hpp"
 #include "model/inference.hpp"
 

@@ -5,9 +5,9 @@
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "model/inference.hpp"
-#include "train/disk_needs.hpp"
-#include "train/plan_report.hpp"
-#include "train/resume.hpp"
+#include "run/output/disk_needs.hpp"
+#include "plan/plan_report.hpp"
+#include "run/resume.hpp"
 
 namespace finetune {
 namespace {

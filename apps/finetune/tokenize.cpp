@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
 #include "commands.hpp"
-#include "data/text_file.hpp"
+#include "data/readers/text_file.hpp"
 
 namespace finetune {
 

@@ -5,8 +5,8 @@
 #include "core/log.hpp"
 #include "core/pipes.hpp"
 #include "core/stop_signal.hpp"
-#include "train/resume.hpp"
-#include "train/run.hpp"
+#include "run/resume.hpp"
+#include "run/run.hpp"
 
 namespace finetune {
 namespace {

@@ -4,4 +4,5 @@ target_compile_options(finetune_cpu PRIVATE $<$<CONFIG:Release>:-O3> -fno-math-e
 # Each instruction set is one more compilation of the vector code. These add nothing for fp32.
 target_compile_definitions(finetune_cpu PRIVATE "HWY_DISABLED_TARGETS=(HWY_SSSE3|(HWY_AVX3-1))")
 # Highway includes each of these again by its name, so they cannot share a unit.
-set_source_files_properties(simd_loops.cpp simd_math.cpp simd_rows.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

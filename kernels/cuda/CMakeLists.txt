@@ -17,7 +17,7 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
 add_library(finetune_cuda MODULE ${sources})
 target_include_directories(finetune_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(finetune_cuda PRIVATE finetune_core CUDA::cudart ${CMAKE_DL_LIBS})

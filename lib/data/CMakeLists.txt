@@ -1,1 +1,1 @@
-finetune_layer(data PUBLIC finetune_text PRIVATE OpenSSL::Crypto Threads::Threads ZLIB::ZLIB)
+finetune_layer(data PUBLIC finetune_chat PRIVATE OpenSSL::Crypto Threads::Threads ZLIB::ZLIB)

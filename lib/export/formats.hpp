@@ -1,7 +1,7 @@
 // The two forms that a model can be exported in. `dtype` is as the user typed it, and empty for the model's own.
 #pragma once
 
-#include "model/chosen_model.hpp"
+#include "model/weights/chosen_model.hpp"
 
 namespace finetune {
 

@@ -1,7 +1,7 @@
 // A model in llama.cpp's terms: its hyperparameters, and the names and layouts of its tensors.
 #pragma once
 
-#include "io/gguf_writer.hpp"
+#include "formats/gguf_writer.hpp"
 #include "model/architecture.hpp"
 
 namespace finetune {

@@ -11,7 +11,7 @@
 #include "export/merged_weights.hpp"
 #include "export/modelfile.hpp"
 #include "export/staged_output.hpp"
-#include "io/model_file.hpp"
+#include "formats/model_file.hpp"
 
 namespace finetune {
 namespace {

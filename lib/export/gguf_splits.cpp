@@ -4,9 +4,9 @@
 
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "io/model_file.hpp"
-#include "text/tokenizer_json.hpp"
-#include "text/word_splitting.hpp"
+#include "formats/model_file.hpp"
+#include "tokenizer/tokenizer_json.hpp"
+#include "tokenizer/word_splitting.hpp"
 
 namespace finetune {
 namespace {

@@ -1,7 +1,7 @@
 // llama.cpp does not read a tokenizer.json's steps: it has a fixed list of ways to split text, chosen by name.
 #pragma once
 
-#include "io/json_node.hpp"
+#include "formats/json_node.hpp"
 
 namespace finetune {
 

@@ -6,9 +6,9 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "generate/stop_tokens.hpp"
-#include "io/model_file.hpp"
-#include "text/chat_template_files.hpp"
-#include "text/special_tokens.hpp"
+#include "formats/model_file.hpp"
+#include "chat/chat_template_files.hpp"
+#include "tokenizer/special_tokens.hpp"
 
 namespace finetune {
 namespace {

@@ -7,11 +7,11 @@
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "export/gguf_splits.hpp"
-#include "text/merges_file.hpp"
-#include "text/metaspace.hpp"
-#include "text/tokenizer_class.hpp"
-#include "text/tokenizer_json.hpp"
-#include "text/vocabulary.hpp"
+#include "tokenizer/bpe/merges_file.hpp"
+#include "tokenizer/metaspace.hpp"
+#include "tokenizer/tokenizer_class.hpp"
+#include "tokenizer/tokenizer_json.hpp"
+#include "tokenizer/vocabulary.hpp"
 
 namespace finetune {
 namespace {

@@ -1,9 +1,9 @@
 // A tokenizer's vocabulary and merges, as one of the two kinds of BPE that llama.cpp implements.
 #pragma once
 
-#include "io/gguf_writer.hpp"
-#include "model/chosen_model.hpp"
-#include "text/tokenizer.hpp"
+#include "formats/gguf_writer.hpp"
+#include "model/weights/chosen_model.hpp"
+#include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
 

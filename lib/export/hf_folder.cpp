@@ -6,8 +6,8 @@
 #include "export/merged_weights.hpp"
 #include "export/staged_output.hpp"
 #include "generate/stop_tokens.hpp"
-#include "io/model_file.hpp"
-#include "model/export.hpp"
+#include "formats/model_file.hpp"
+#include "model/weights/export.hpp"
 
 namespace finetune {
 namespace {

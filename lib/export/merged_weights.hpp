@@ -6,7 +6,7 @@
 
 #include "backend/backend.hpp"
 #include "model/architecture.hpp"
-#include "model/chosen_model.hpp"
+#include "model/weights/chosen_model.hpp"
 
 namespace finetune {
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "text/chat_template.hpp"
+#include "chat/chat_template.hpp"
 
 namespace finetune {
 

@@ -1,1 +1,1 @@
-finetune_layer(generate PUBLIC finetune_model finetune_text PRIVATE finetune_data)
+finetune_layer(generate PUBLIC finetune_model)

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/error.hpp"
-#include "data/chat_fitting.hpp"
-#include "data/turn_layout.hpp"
+#include "chat/chat_fitting.hpp"
+#include "chat/turn_layout.hpp"
 
 namespace finetune {
 namespace {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "model/spec.hpp"
-#include "text/chat_template.hpp"
-#include "text/tokenizer.hpp"
+#include "chat/chat_template.hpp"
+#include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/log.hpp"
-#include "model/generation_keys.hpp"
+#include "model/weights/generation_keys.hpp"
 
 namespace finetune {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "generate/generator.hpp"
-#include "model/model_config.hpp"
+#include "model/families/model_config.hpp"
 
 namespace finetune {
 

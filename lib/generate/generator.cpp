@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "generate/stop_filter.hpp"
-#include "text/utf8.hpp"
+#include "unicode/utf8.hpp"
 
 namespace finetune {
 

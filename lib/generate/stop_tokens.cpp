@@ -2,7 +2,7 @@
 
 #include "core/error.hpp"
 #include "generate/conversation.hpp"
-#include "text/chat_template_files.hpp"
+#include "chat/chat_template_files.hpp"
 
 namespace finetune {
 

@@ -1,7 +1,7 @@
 // The tokens at which a saved model must stop.
 #pragma once
 
-#include "model/model_files.hpp"
+#include "model/weights/model_files.hpp"
 
 namespace finetune {
 

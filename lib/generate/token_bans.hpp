@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "text/tokenizer.hpp"
+#include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
 

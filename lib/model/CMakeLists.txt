@@ -1,2 +1,2 @@
-finetune_layer(model PUBLIC finetune_backend finetune_io finetune_text)
-set_source_files_properties(initial_weights.cpp PROPERTIES COMPILE_OPTIONS -O3)
+finetune_layer(model PUBLIC finetune_backend finetune_chat)
+set_source_files_properties(weights/initial_weights.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -7,7 +7,7 @@
 
 #include <map>
 
-#include "model/adapter.hpp"
+#include "model/weights/adapter.hpp"
 #include "model/spec.hpp"
 
 namespace finetune {

@@ -1,8 +1,8 @@
 // A model whose weights are all on one device and frozen, for scoring and generating.
 #pragma once
 
-#include "model/chosen_model.hpp"
-#include "model/initial_weights.hpp"
+#include "model/weights/chosen_model.hpp"
+#include "model/weights/initial_weights.hpp"
 #include "model/transformer.hpp"
 
 namespace finetune {

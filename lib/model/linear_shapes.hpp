@@ -1,7 +1,7 @@
 // A model's linear layers by name and size, and which of them LoRA adapts.
 #pragma once
 
-#include "model/adapter.hpp"
+#include "model/weights/adapter.hpp"
 #include "model/spec.hpp"
 
 namespace finetune {

@@ -6,7 +6,7 @@
 #include <numbers>
 
 #include "core/error.hpp"
-#include "model/family.hpp"
+#include "model/families/family.hpp"
 
 namespace finetune {
 namespace {

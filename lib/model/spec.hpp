@@ -6,8 +6,8 @@
 
 #include "backend/device.hpp"
 #include "backend/operands.hpp"
-#include "io/model_source.hpp"
-#include "text/tokenizer.hpp"
+#include "hub/model_source.hpp"
+#include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
 

@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "core/error.hpp"
-#include "model/embedding.hpp"
-#include "model/head.hpp"
+#include "model/layers/embedding.hpp"
+#include "model/layers/head.hpp"
 
 namespace finetune {
 

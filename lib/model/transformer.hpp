@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "model/block.hpp"
-#include "model/token_batch.hpp"
+#include "model/layers/block.hpp"
+#include "model/layers/token_batch.hpp"
 
 namespace finetune {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/batches.hpp"
-#include "model/token_batch.hpp"
+#include "model/layers/token_batch.hpp"
 
 namespace finetune {
 

@@ -5,7 +5,7 @@
 // into the same buffers.
 #pragma once
 
-#include "model/parameters.hpp"
+#include "model/layers/parameters.hpp"
 #include "train/group_state.hpp"
 
 namespace finetune {

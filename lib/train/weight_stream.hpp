@@ -1,7 +1,7 @@
 // Moves weights and optimizer state in and out through one small buffer, so no rank ever holds the model in RAM.
 #pragma once
 
-#include "model/initial_weights.hpp"
+#include "model/weights/initial_weights.hpp"
 #include "train/group_state.hpp"
 
 namespace finetune {

@@ -1,12 +1,12 @@
 // A checkpoint's record, metrics and optimizer state. Their checksums are made to fit, which a mutation would never
 // manage, unless a fourth part gives the list.
-#include "train/checkpoint.hpp"
+#include "checkpoint/checkpoint.hpp"
 
 #include "harness.hpp"
 #include "report/html_report.hpp"
-#include "train/metrics_file.hpp"
-#include "train/planner.hpp"
-#include "train/resume.hpp"
+#include "checkpoint/metrics_file.hpp"
+#include "plan/planner.hpp"
+#include "run/resume.hpp"
 
 namespace finetune::fuzz {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "core/error.hpp"
-#include "data/tokenize_files.hpp"
+#include "data/store/tokenize_files.hpp"
 #include "harness.hpp"
 
 namespace finetune::fuzz {

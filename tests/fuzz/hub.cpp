@@ -1,10 +1,10 @@
 // A model's name, and the headers of the hub that are parsed: ETag, Retry-After, RateLimit and Date.
 #include "core/error.hpp"
 #include "harness.hpp"
-#include "io/etag.hpp"
-#include "io/hub_name.hpp"
-#include "io/model_file.hpp"
-#include "io/retry_after.hpp"
+#include "hub/etag.hpp"
+#include "hub/hub_name.hpp"
+#include "formats/model_file.hpp"
+#include "hub/retry_after.hpp"
 
 namespace finetune::fuzz {
 

@@ -2,7 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "harness.hpp"
-#include "text/chat_template.hpp"
+#include "chat/chat_template.hpp"
 
 namespace finetune::fuzz {
 namespace {

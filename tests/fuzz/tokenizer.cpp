@@ -1,11 +1,11 @@
 // A tokenizer's files, and a text to encode, cut and decode with them.
-#include "text/tokenizer.hpp"
+#include "tokenizer/tokenizer.hpp"
 
 #include <array>
 
 #include "core/error.hpp"
 #include "harness.hpp"
-#include "text/chat_template.hpp"
+#include "chat/chat_template.hpp"
 
 namespace finetune::fuzz {
 namespace {

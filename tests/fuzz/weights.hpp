@@ -3,8 +3,8 @@
 
 #include "core/error.hpp"
 #include "harness.hpp"
-#include "io/tensor_index.hpp"
-#include "io/weight_reader.hpp"
+#include "formats/tensor_index.hpp"
+#include "model/weights/weight_reader.hpp"
 
 namespace finetune::fuzz {
 

@@ -39,8 +39,8 @@ list(GET cuda_majors 0 first_major)
 # The loops over lanes, elements and characters. The rest is built at -O1, which halves the build.
 set(hot_sources
     device/footprint.cpp device/host_gemm.cpp
-    ptx/block_memory.cpp ptx/counters.cpp ptx/float_steps.cpp ptx/ops_bits.cpp ptx/ops_compare.cpp ptx/ops_convert.cpp
-    ptx/ops_float.cpp ptx/ops_integer.cpp ptx/ops_matrix.cpp ptx/ops_memory.cpp ptx/ops_warp.cpp ptx/shared_races.cpp
+    ptx/block_memory.cpp ptx/counters.cpp ptx/float_steps.cpp ptx/ops/bits.cpp ptx/ops/compare.cpp ptx/ops/convert.cpp
+    ptx/ops/float.cpp ptx/ops/integer.cpp ptx/ops/matrix.cpp ptx/ops/memory.cpp ptx/ops/warp.cpp ptx/shared_races.cpp
     ptx/syntax.cpp ptx/warp.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
 add_library(virtual_gpu SHARED ${hot_sources}

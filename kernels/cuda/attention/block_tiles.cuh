@@ -1,0 +1,131 @@
+// The two products that attention and its backward pass are made of, on tiles of 64 tokens.
+//
+// A block is 16 x 16 threads, and each holds 4 x 4 elements of a result in registers, so eight 16-byte reads of shared
+// memory feed 64 multiply-adds. Operands pass through shared memory 64 columns at a time, which keeps any head size
+// within 34 KiB. Rows there are padded by one pack, so that neighbouring rows fall in different banks.
+#pragma once
+
+#include "cuda/attention/head.cuh"
+
+namespace finetune::cuda {
+
+constexpr int kTileThreads = kTile / 4 * kLanesAcross;
+static_assert(kTile == kChunk, "one buffer holds either a chunk of tokens or a tile of weights");
+
+using SharedTile = Floats<4>[kTile][kChunk / 4 + 1];
+
+// A thread's elements of a 64 x 64 result.
+struct Patch {
+  Floats<4> rows[4] = {};
+
+  __device__ Floats<4>& operator[](int i) { return rows[i]; }
+  __device__ const Floats<4>& operator[](int i) const { return rows[i]; }
+};
+
+// Element [i][j] of a patch of dot products pairs these two tokens of the tiles.
+inline __device__ int patch_row(int i) { return lane_group() * 4 + i; }
+inline __device__ int patch_token(int j) { return j * kLanesAcross + lane_across(); }
+
+template <int kWidth>
+__device__ void stage_packs(SharedTile& tile, const Tokens& tokens, int chunk) {
+  constexpr int kPacksAcross = kChunk / kWidth;
+  const int col = threadIdx.x % kPacksAcross * kWidth;
+  if (chunk * kChunk + col >= tokens.head.cols) return;
+#pragma unroll 1
+  for (int row = threadIdx.x / kPacksAcross; row < kTile; row += kTileThreads / kPacksAcross) {
+    Floats<kWidth> pack = {};
+    if (tokens.first + row < tokens.end) pack = load<kWidth>(tokens.head, tokens.first + row, chunk * kChunk + col);
+#pragma unroll
+    for (int i = 0; i < kWidth; i += 4) tile[row][(col + i) / 4] = {pack[i], pack[i + 1], pack[i + 2], pack[i + 3]};
+  }
+}
+
+// Leaves the columns past the end of the head undefined.
+inline __device__ void stage(SharedTile& tile, const Tokens& tokens, int chunk) {
+  if (tokens.head.dtype == DType::f32) return stage_packs<4>(tile, tokens, chunk);
+  stage_packs<8>(tile, tokens, chunk);
+}
+
+// Every thread of the block makes the same calls.
+class TileProducts {
+ public:
+  // a b^T: the dot product of each token of `a` with each token of `b`.
+  __device__ Patch dot_products(const Tokens& a, const Tokens& b) {
+    const int head_size = static_cast<int>(a.head.cols);
+    Patch result;
+#pragma unroll 1
+    for (int chunk = 0; chunk * kChunk < head_size; ++chunk) {
+      __syncthreads();
+      stage(left_, a, chunk);
+      stage(right_, b, chunk);
+      __syncthreads();
+      const int packs = min(kChunk, head_size - chunk * kChunk) / 4;
+#pragma unroll 1
+      for (int pack = 0; pack < packs; ++pack) add_dot_products(result, pack);
+    }
+    return result;
+  }
+
+  // sums += weights b, for `weights` laid out like dot products. sums[chunk][i] is the pack at own_col(chunk).
+  template <int kChunks>
+  __device__ void add_weighted_tokens(Patch (&sums)[kChunks], const Patch& weights, const Tokens& b) {
+    const int packs = (min(kTile, b.end - b.first) + 3) / 4;
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      __syncthreads();
+      if (chunk == 0) stage_weights(weights);
+      stage(right_, b, chunk);
+      __syncthreads();
+      if (own_col(chunk) >= b.head.cols) continue;
+#pragma unroll 1
+      for (int pack = 0; pack < packs; ++pack) add_four_tokens(sums[chunk], pack);
+    }
+  }
+
+ private:
+  __device__ void add_dot_products(Patch& result, int pack) const {
+    Patch a;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) a[i] = left_[patch_row(i)][pack];
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const Floats<4> b = right_[patch_token(j)][pack];
+#pragma unroll
+      for (int n = 0; n < 16; ++n) result[n % 4][j] += a[n % 4][n / 4] * b[n / 4];
+    }
+  }
+
+  __device__ void stage_weights(const Patch& weights) {
+#pragma unroll
+    for (int n = 0; n < 16; ++n) {
+      const int token = patch_token(n % 4);
+      left_[patch_row(n / 4)][token / 4][token % 4] = weights[n / 4][n % 4];
+    }
+  }
+
+  __device__ void add_four_tokens(Patch& sums, int pack) const {
+    Patch weights;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) weights[i] = left_[patch_row(i)][pack];
+#pragma unroll
+    for (int token = 0; token < 4; ++token) {
+      const Floats<4> b = right_[pack * 4 + token][lane_across()];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[i] = sums[i] + weights[i][token] * b;
+    }
+  }
+
+  SharedTile left_;
+  SharedTile right_;
+};
+
+// Writes row i of each patch, times `scale`, to token `first + patch_row(i)` of `head` if there is one.
+template <int kChunks>
+__device__ void store_row(const Tensor& head, int first, int i, float scale, const Patch (&sums)[kChunks]) {
+  if (first + patch_row(i) >= head.rows) return;
+#pragma unroll
+  for (int chunk = 0; chunk < kChunks; ++chunk)
+    store(head, first + patch_row(i), own_col(chunk), scale * sums[chunk][i]);
+}
+
+}  // namespace finetune::cuda

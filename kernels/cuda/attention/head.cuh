@@ -1,0 +1,111 @@
+// One head of an attention, as the kernels see it. Token numbers fit an int; offsets into tensors do not.
+#pragma once
+
+#include <cmath>
+
+#include "cuda/ops/dropout.cuh"
+#include "cuda/runtime/operations.hpp"
+#include "cuda/runtime/reduce.cuh"
+
+namespace finetune::cuda {
+
+// Sixteen lanes with a pack each span 64 columns of a head. Wider heads take two such chunks.
+constexpr int kLanesAcross = 16;
+constexpr int kChunk = 4 * kLanesAcross;
+constexpr int kMostChunks = kCudaLargestHeadSize / kChunk;
+
+inline __device__ int lane_across() { return threadIdx.x % kLanesAcross; }
+inline __device__ int lane_group() { return threadIdx.x / kLanesAcross; }
+// Where this lane's pack starts in a head.
+inline __device__ int own_col(int chunk) { return chunk * kChunk + lane_across() * 4; }
+
+// An Attention with what the host can work out once.
+struct Heads {
+  explicit Heads(const Attention& attention)
+      : all(attention),
+        count(static_cast<int>(attention.heads())),
+        per_kv_head(static_cast<int>(attention.heads() / attention.kv_heads())),
+        queries(static_cast<int>(attention.q.rows)),
+        cached_keys(static_cast<int>(attention.k.rows - attention.q.rows)),
+        scale(static_cast<float>(1 / std::sqrt(static_cast<double>(attention.head_size)))) {}
+
+  // The columns of head `index`.
+  __device__ Tensor of(Tensor tensor, int index) const {
+    tensor.data = static_cast<char*>(tensor.data) + index * all.head_size * (tensor.dtype == DType::f32 ? 4 : 2);
+    tensor.cols = all.head_size;
+    return tensor;
+  }
+
+  // A query sees the keys from `first_key` to `own_key`.
+  __device__ int own_key(int query) const { return query + cached_keys; }
+  __device__ int first_key(int query) const { return max(0, own_key(query) - element<int32_t>(all.reach, query)); }
+
+  // An element of a dense [queries, heads] tensor.
+  __device__ float& statistic(const Tensor& tensor, int query, int head) const {
+    return element<float>(tensor, int64_t{query} * count + head);
+  }
+
+  // These lie head by head, so that a tile's fill whole sectors.
+  __device__ float& out_dot(const AttentionBackward& backward, int query, int head) const {
+    return element<float>(backward.out_dots, int64_t{head} * queries + query);
+  }
+
+  Attention all;
+  int count, per_kv_head, queries, cached_keys;
+  float scale;
+};
+
+// What one query of one head sees. A number past the last query stands for one that sees nothing.
+class Query {
+ public:
+  __device__ Query(const Heads& heads, int index, int head)
+      : own_key_(heads.own_key(index)),
+        first_key_(index < heads.queries ? heads.first_key(index) : own_key_ + 1),
+        mask_(heads.all.dropout, min(index, heads.queries - 1), head) {}
+
+  __device__ bool sees(int key) const { return key >= first_key_ && key <= own_key_; }
+  __device__ float dropout_factor(int key) const { return mask_[own_key_ - key]; }
+  __device__ float drawn_dropout_factor(int key) const { return mask_.drawn(own_key_ - key); }
+
+ private:
+  int own_key_;
+  int first_key_;
+  DropoutMask mask_;
+};
+
+// How many tokens a block owns.
+constexpr int kTile = 64;
+
+// Up to 64 tokens of one head, from `first` and short of `end`. The rest read as zero.
+struct Tokens {
+  Tensor head;
+  int first;
+  int end;
+};
+
+// The tile of queries that blockIdx names, and the keys that any of them sees. Later queries usually see more keys,
+// so they get the first blocks.
+struct QueryTile {
+  __device__ explicit QueryTile(const Heads& heads)
+      : head(blockIdx.y),
+        kv_head(head / heads.per_kv_head),
+        first((gridDim.x - 1 - blockIdx.x) * kTile),
+        first_key(heads.first_key(first)),
+        key_end(heads.own_key(min(first + kTile, heads.queries))) {}
+
+  __device__ Tokens rows_of(const Heads& heads, const Tensor& tensor) const {
+    return {heads.of(tensor, head), first, heads.queries};
+  }
+  __device__ Tokens keys_from(const Heads& heads, const Tensor& tensor, int key) const {
+    return {heads.of(tensor, kv_head), key, key_end};
+  }
+
+  int head, kv_head, first, first_key, key_end;
+};
+
+// A block for each tile of `tokens` in each of `heads`.
+inline Grid tile_grid(int64_t tokens, int64_t heads, int threads) {
+  return {dim3(ceil_div(tokens, kTile), heads), dim3(threads)};
+}
+
+}  // namespace finetune::cuda

@@ -1,0 +1,149 @@
+#include "cuda/runtime/cuda_backend.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.hpp"
+#include "core/host.hpp"
+#include "cuda/runtime/kernel_list.hpp"
+#include "cuda/runtime/status.hpp"
+
+namespace finetune::cuda {
+namespace {
+
+struct CudaEvent final : Event {
+  OwnedEvent handle = make_event();
+};
+
+cudaEvent_t handle_of(Event& event) { return static_cast<CudaEvent&>(event).handle.get(); }
+
+void check_shape(const Attention& attention) {
+  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= kCudaLargestHeadSize,
+         "the head size is one that the CUDA kernels take");
+  expect(attention.q.rows <= attention.k.rows && attention.k.rows <= kGiB, "queries are among at most 2^30 keys");
+}
+
+int newest_architecture_for(const DeviceInfo& device) {
+  int newest = 0;
+  for (const int architecture : kernel_list().architectures) {
+    if (architecture / 10 <= device.compute_capability) newest = architecture / 10;
+  }
+  return newest;
+}
+
+bool current_card_is_integrated() {
+  int index = 0;
+  int integrated = 0;
+  check(cudaGetDevice(&index), "asking about a GPU");
+  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, index), "asking about a GPU");
+  return integrated != 0;
+}
+
+}  // namespace
+
+CudaBackend::CudaBackend(DeviceInfo info)
+    : info_(std::move(info)),
+      integrated_(current_card_is_integrated()),
+      architecture_(newest_architecture_for(info_)),
+      streams_{make_stream(), make_stream(), make_stream(), make_stream()},
+      kernel_workspace_(make_allocation(kCudaKernelWorkspace, Place::device)),
+      cublas_workspace_(make_allocation(cublas_workspace_bytes(info_), Place::device)),
+      multiplier_(stream(), Tensor::dense(cublas_workspace_.get(), DType::u8, 1, cublas_workspace_bytes(info_))) {
+  warm_up_products();
+}
+
+// cuBLAS takes memory for its kernels at the first product of each type.
+void CudaBackend::warm_up_products() {
+  constexpr int64_t kSide = 64;
+  for (const DType dtype : {DType::f32, info_.compute_capability >= kAmpere ? DType::bf16 : DType::f16}) {
+    const Tensor matrices = Tensor::dense(kernel_workspace_.get(), dtype, 2 * kSide, kSide);
+    const Tensor operand = matrices.slice_rows(0, kSide);
+    zero(operand);
+    matmul(matrices.slice_rows(kSide, kSide), operand, operand, {});
+  }
+  synchronize();
+}
+
+Workspace CudaBackend::workspace() const {
+  expect(selected_ == Stream::compute, "only the compute stream uses the workspace");
+  return {stream(), static_cast<float*>(kernel_workspace_.get())};
+}
+
+int64_t CudaBackend::available_bytes() {
+  size_t available = 0;
+  size_t total = 0;
+  check(cudaMemGetInfo(&available, &total), "measuring free memory");
+  // An integrated GPU's figure leaves out the file cache, which the kernel gives up on demand, and ignores cgroups.
+  if (integrated_) return std::min(host_memory().available_bytes, static_cast<int64_t>(total));
+  return static_cast<int64_t>(available);
+}
+
+void CudaBackend::upload(Tensor out, const void* in) {
+  expect(out.is_dense(), "an upload goes to a dense tensor");
+  uploader_.upload(stream(), out.data, in, out.bytes());
+}
+
+void CudaBackend::download(void* out, Tensor in) {
+  expect(in.is_dense(), "a download comes from a dense tensor");
+  if (in.bytes() > 0) {
+    check(cudaMemcpyAsync(out, in.data, in.bytes(), cudaMemcpyDeviceToHost, stream()), "copying from the GPU");
+  }
+  check(cudaStreamSynchronize(stream()), "running the queued work");
+}
+
+void CudaBackend::transfer(Tensor out, Tensor in) {
+  expect(out.is_dense() && in.is_dense() && out.bytes() == in.bytes(), "a transfer joins dense tensors of one size");
+  if (in.bytes() == 0) return;
+  check(cudaMemcpyAsync(out.data, in.data, in.bytes(), cudaMemcpyDefault, stream()), "copying pinned memory");
+}
+
+std::unique_ptr<Event> CudaBackend::create_event() { return std::make_unique<CudaEvent>(); }
+
+void CudaBackend::record(Event& event) { check(cudaEventRecord(handle_of(event), stream()), "recording an event"); }
+
+void CudaBackend::wait(Event& event) { check(cudaStreamWaitEvent(stream(), handle_of(event), 0), "ordering streams"); }
+
+void CudaBackend::synchronize() { check(cudaDeviceSynchronize(), "running the queued work"); }
+
+void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
+                                Tensor statistics, Tensor x, const Norm& norm) {
+  expect(x.cols <= kWidestNorm, "a row of each of a norm's gradients fits the workspace");
+  cuda::norm_backward(workspace(), x_gradient, gradients, out_gradient, statistics, x, norm);
+}
+
+void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const Product& product) {
+  expect(selected_ == Stream::compute, "only the compute stream multiplies matrices");
+  multiplier_.matmul(out, a, b, product);
+}
+
+void CudaBackend::attention(Tensor out, Tensor log_sums, const Attention& attention) {
+  if (attention.q.elements() == 0) return;
+  check_shape(attention);
+  if (attention.q.rows <= kMostDecodedQueries && attention.dropout.probability == 0) {
+    return attend_query_by_query(workspace(), out, log_sums, attention);
+  }
+  if (suits_tensor_cores(architecture_, attention, {out})) {
+    return attend_on_tensor_cores(stream(), out, log_sums, attention);
+  }
+  attend_in_tiles(stream(), out, log_sums, attention);
+}
+
+void CudaBackend::attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient,
+                                     Tensor out, Tensor log_sums, const Attention& attention) {
+  if (attention.q.elements() == 0) return;
+  check_shape(attention);
+  expect(attention.q.rows == attention.k.rows, "attention's backward pass has as many keys as queries");
+  const AttentionBackward backward{gradients, scratch, out_gradient, out, log_sums};
+  if (suits_tensor_cores(architecture_, attention, {gradients.q, gradients.k, gradients.v, out_gradient, out})) {
+    return attention_backward_on_tensor_cores(stream(), backward, attention);
+  }
+  attention_backward_in_tiles(stream(), backward, attention);
+}
+
+void CudaBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+                                float scale) {
+  expect(logits.cols <= kGiB, "a vocabulary has at most 2^30 words");
+  cuda::cross_entropy(stream(), losses, gradient, logits, targets, vocabulary, scale);
+}
+
+}  // namespace finetune::cuda

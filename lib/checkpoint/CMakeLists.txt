@@ -1,0 +1,1 @@
+finetune_layer(checkpoint PUBLIC finetune_plan finetune_report)

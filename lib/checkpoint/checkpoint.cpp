@@ -1,0 +1,59 @@
+#include "checkpoint/checkpoint.hpp"
+
+#include "checkpoint/metrics_file.hpp"
+#include "checkpoint/own_files.hpp"
+
+namespace finetune {
+
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const Job& job, const FolderContents& fp32_contents)
+    : folder_(folder),
+      weights_(folder, job.model, fp32_contents),
+      optimizer_(weights_.draft(), job.model, job.config.optimizer.rule.kind) {}
+
+void CheckpointWriter::write(GroupId group, Field field, int64_t first, Tensor values) {
+  if (field == Field::master) return weights_.write(group, first, values);
+  optimizer_.write(group, field, first, values);
+}
+
+void CheckpointWriter::end_tensors() {
+  checksums_ = weights_.end_files();
+  checksums_[kOptimizerFile] = optimizer_.finish();
+}
+
+void CheckpointWriter::finish(const CheckpointRecord& record, std::span<const StepMetrics> steps) {
+  for (const auto& [name, text] : {std::pair(kRecordFile, record_text(record)), {kMetricsFile, metrics_lines(steps)}}) {
+    write_file_atomically(weights_.draft() / name, text);
+    checksums_[name] = checksum_of(text);
+  }
+  write_checksums(weights_.draft(), checksums_);
+  install(weights_.draft(), folder_, kChecksumsFile);
+}
+
+CheckpointReader::CheckpointReader(const fs::path& folder, Job& job)
+    : folder_(folder), record_(read_record(folder)), source_(folder) {
+  const Checksums checksums = read_checksums(folder);
+  const std::string weights_file = weights_file_of(job.model);
+  for (const std::string& name : {std::string(kMetricsFile), std::string(kOptimizerFile), weights_file}) {
+    listed_checksum(checksums, folder, name);
+  }
+  for (const auto& [name, checksum] : checksums) {
+    // Opening the weights verifies them.
+    if (name != weights_file || !is_taken(folder / name)) verify_file(folder / name, checksum);
+  }
+  steps_ = parse_metrics(read_file(folder / kMetricsFile), folder / kMetricsFile);
+  if (std::ssize(steps_) != record_.loop.step) {
+    throw InputError("{}: does not hold {} steps", (folder / kMetricsFile).string(), record_.loop.step);
+  }
+  if (job.model.has_adapters()) {
+    adapter_.emplace(folder);
+    if (adapter_->lora.modules != job.model.lora.modules || adapter_->lora.rank != job.model.lora.rank) {
+      throw InputError("{}: holds other adapters than this run trains; restore the original lora.init",
+                       folder.string());
+    }
+  }
+  weights_.emplace(job.model, adapter_ ? job.base_weights() : &source_, adapter_ ? &*adapter_ : nullptr,
+                   job.config.seed);
+  optimizer_.emplace(folder, job.model, job.config.optimizer.rule.kind);
+}
+
+}  // namespace finetune

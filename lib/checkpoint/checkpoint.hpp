@@ -1,0 +1,51 @@
+// One checkpoint: a Hugging Face or PEFT folder in fp32, with what else a run needs to go on.
+#pragma once
+
+#include "model/weights/export.hpp"
+#include "checkpoint/checkpoint_record.hpp"
+#include "checkpoint/optimizer_file.hpp"
+
+namespace finetune {
+
+// It appears when `finish` returns, and not at all if it is destroyed before.
+class CheckpointWriter {
+ public:
+  CheckpointWriter(const fs::path& folder, const Job& job, const FolderContents& fp32_contents);
+
+  // `values`, on the host, are a group's elements of `field` from the `first`.
+  void write(GroupId group, Field field, int64_t first, Tensor values);
+  // Returns once the tensors are on the disk.
+  void end_tensors();
+  void finish(const CheckpointRecord& record, std::span<const StepMetrics> steps);
+
+ private:
+  fs::path folder_;
+  ModelExport weights_;
+  OptimizerWriter optimizer_;
+  Checksums checksums_;
+};
+
+// A checkpoint whose every file is whole. One that is not is Damaged.
+class CheckpointReader {
+ public:
+  CheckpointReader(const fs::path& folder, Job& job);
+  CheckpointReader(const CheckpointReader&) = delete;
+
+  const fs::path& folder() const { return folder_; }
+  const CheckpointRecord& record() const { return record_; }
+  const std::vector<StepMetrics>& steps() const { return steps_; }
+  // Frozen weights come from the job's model.
+  InitialWeights& weights() { return *weights_; }
+  const OptimizerReader& optimizer() const { return *optimizer_; }
+
+ private:
+  fs::path folder_;
+  CheckpointRecord record_;
+  std::vector<StepMetrics> steps_;
+  ModelSource source_;
+  std::optional<Adapter> adapter_;
+  std::optional<InitialWeights> weights_;
+  std::optional<OptimizerReader> optimizer_;
+};
+
+}  // namespace finetune

@@ -1,0 +1,93 @@
+#include "checkpoint/checkpoint_record.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "formats/checksums.hpp"
+#include "plan/plan_report.hpp"
+
+namespace finetune {
+namespace {
+
+int64_t count_from(int64_t least, const JsonNode& value) {
+  if (value.count() < least || value.count() > INT32_MAX) value.fail("is out of range");
+  return value.count();
+}
+
+template <class Choice>
+Choice one_of(std::initializer_list<Choice> choices, const JsonNode& value) {
+  const auto found =
+      std::find_if(choices.begin(), choices.end(), [&](Choice choice) { return value.text() == name_of(choice); });
+  if (found == choices.end()) value.fail("is not known");
+  return *found;
+}
+
+LoopState read_loop(const JsonNode& record) {
+  const LoopState loop{count_from(1, record.at("step")), count_from(0, record.at("updates")),
+                       record.at("loss_scale").number(), count_from(0, record.at("steps_at_loss_scale"))};
+  if (loop.loss_scale < 1) record.at("loss_scale").fail("is out of range");
+  return loop;
+}
+
+Layout read_layout(const JsonNode& layout) {
+  return {one_of({Shard::none, Shard::optimizer, Shard::gradients, Shard::weights}, layout.at("shard")),
+          layout.at("offload").text() != "none", count_from(0, layout.at("recompute")),
+          count_from(1, layout.at("micro_batch_size")), count_from(1, layout.at("head_slice_tokens"))};
+}
+
+}  // namespace
+
+std::string record_text(const CheckpointRecord& record) {
+  Json layout = layout_json(record.layout);
+  layout["micro_batch_size"] = record.layout.micro_batch_size;
+  layout["head_slice_tokens"] = record.layout.slice_tokens;
+  Json samples = Json::array();
+  for (const Sample& sample : record.samples) samples.push_back({{"prompt", sample.prompt}, {"before", sample.before}});
+  Json json{{"format", kCheckpointFormat},
+            {"step", record.loop.step},
+            {"total_steps", record.total_steps},
+            {"started", record.started},
+            {"updates", record.loop.updates},
+            {"loss_scale", record.loop.loss_scale},
+            {"steps_at_loss_scale", record.loop.steps_at_scale},
+            {"device", record.placement.device == DeviceKind::cpu ? "cpu" : "cuda"},
+            {"world_size", record.placement.ranks},
+            {"precision", name_of(record.placement.precision)},
+            {"layout", layout},
+            {"save_seconds", record.save_seconds},
+            {"initial_eval_loss", record.initial_eval_loss ? Json(*record.initial_eval_loss) : Json()},
+            {"samples", samples}};
+  add_inputs(json, record.identity.inputs);
+  json["config"] = parse_json(record.identity.config, "config");
+  return dump_json(json, 2) + "\n";
+}
+
+CheckpointRecord read_record(const fs::path& checkpoint) {
+  const std::string source = checkpoint / kRecordFile;
+  const std::string text = fs::exists(fs::symlink_status(source)) ? read_file(source) : "";
+  // The format comes first, because a newer one may keep its checksums in another way.
+  const auto unverified = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (unverified.contains("format") && unverified["format"].is_number() && unverified["format"] > kCheckpointFormat) {
+    throw InputError("{}: has format {}, and this version reads up to {}; resume it with a newer finetune", source,
+                     unverified["format"].dump(), kCheckpointFormat);
+  }
+  verify_file(source, listed_checksum(read_checksums(checkpoint), checkpoint, kRecordFile));
+  const JsonNode json = JsonNode::parse(text, source);
+  if (!json.at("config").is_object()) json.at("config").fail("is not an object");
+  CheckpointRecord record{.loop = read_loop(json),
+                          .total_steps = count_from(json.at("step").count(), json.at("total_steps")),
+                          .started = std::min(json.at("started").count(), kLatestStart),
+                          .placement = {json.at("device").text() == "cpu" ? DeviceKind::cpu : DeviceKind::cuda,
+                                        count_from(1, json.at("world_size")),
+                                        one_of({DType::f32, DType::f16, DType::bf16}, json.at("precision"))},
+                          .layout = read_layout(json.at("layout")),
+                          .save_seconds = json.at("save_seconds").number(),
+                          .identity = {dump_json(parse_json(text, source)["config"]), read_inputs(json)}};
+  if (const auto loss = json.find("initial_eval_loss")) record.initial_eval_loss = loss->number();
+  for (const JsonNode& sample : json.at("samples").items()) {
+    record.samples.push_back({sample.at("prompt").text(), sample.at("before").text()});
+  }
+  return record;
+}
+
+}  // namespace finetune

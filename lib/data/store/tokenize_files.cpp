@@ -1,0 +1,217 @@
+#include "data/store/tokenize_files.hpp"
+
+#include <algorithm>
+
+#include "core/host.hpp"
+#include "core/log.hpp"
+#include "core/wording.hpp"
+#include "data/store/ordered_work.hpp"
+#include "data/examples/row_maker.hpp"
+
+namespace finetune {
+namespace {
+
+constexpr size_t kChunkBytes = 256 * kKiB;
+constexpr size_t kRecordOverheadBytes = 64;
+// Beyond this, reading the file is what takes the time, and more threads only take memory.
+constexpr int kMostReadingThreads = 16;
+
+// A row's first token is never a target, so a window opens with the control code or else with the last token of the
+// window before. That way no token is lost.
+class WindowCutter {
+ public:
+  WindowCutter(int64_t length, std::optional<TokenId> control, RowSink sink)
+      : length_(static_cast<size_t>(length)), control_(control), sink_(std::move(sink)) {}
+
+  void add(std::span<const TokenId> ids) {
+    while (!ids.empty()) {
+      if (window_.empty() && control_) window_.push_back(*control_);
+      const size_t count = std::min(ids.size(), length_ - window_.size());
+      window_.insert(window_.end(), ids.data(), ids.data() + count);
+      ids = ids.subspan(count);
+      if (window_.size() == length_) emit();
+    }
+  }
+
+  // Returns whether the text made any row.
+  bool end_text() {
+    if (window_.size() > 1) emit();
+    window_.clear();
+    return std::exchange(emitted_, false);
+  }
+
+ private:
+  void emit() {
+    sink_({window_, window_, /*opens_with_context=*/control_ || emitted_}, RowOrigin::window);
+    window_.assign(1, control_.value_or(window_.back()));
+    emitted_ = true;
+  }
+
+  size_t length_;
+  std::optional<TokenId> control_;
+  RowSink sink_;
+  std::vector<TokenId> window_;
+  bool emitted_ = false;
+};
+
+// Its jobs keep it alive.
+struct OpenFile {
+  OpenFile(const fs::path& path, const ReadOptions& options)
+      : text(path, options.encoding), records(open_records(text, options, findings)) {
+    if (text.overruled_utf8()) findings.note(Finding::overruled_utf8, text.name());
+  }
+
+  TextStream text;
+  Findings findings;  // since the last job
+  std::unique_ptr<RecordReader> records;
+  bool started = false;
+};
+
+class FileTokenizer {
+ public:
+  FileTokenizer(std::span<const fs::path> files, const ReadOptions& options, ModelTokens& tokens, const RowSink& sink)
+      : files_(files),
+        options_(options),
+        tokens_(tokens),
+        sink_(sink),
+        maker_(options, tokens),
+        windows_(options.longest_window(), maker_.control_token(),
+                 [this](Row row, RowOrigin origin) { emit(row, origin); }),
+        occurs_(static_cast<size_t>(tokens.size())) {}
+
+  OrderedJob next_job() {
+    if (!file_) {
+      if (files_.empty()) return nullptr;
+      file_ = std::make_shared<OpenFile>(files_.front(), options_);
+      files_ = files_.subspan(1);
+      any_file_of_rows_ |= file_->records != nullptr;
+      if (!file_->records) text_files_.note(Finding::text_among_rows, file_->text.name());
+    }
+    return file_->records ? records_job(file_) : text_job(file_);
+  }
+
+  RowNotes notes() {
+    if (any_file_of_rows_) findings_.append(text_files_);
+    RowNotes notes{.warnings = findings_.warnings(options_)};
+    for (TokenId id = 0; maker_.used_tokenizer() && id < std::ssize(occurs_); ++id) {
+      if (occurs_[id] == 0 || !tokens_.tokenizer().is_special(id)) continue;
+      notes.special_tokens[id] = tokens_.tokenizer().decode({&id, 1}, std::nullopt);
+    }
+    if (layout_ != nullptr) {
+      notes.chat_fingerprint = layout_->fingerprint();
+      if (!layout_->chat_template().is_models_own()) notes.new_chat_template = layout_->chat_template().text();
+    }
+    return notes;
+  }
+
+ private:
+  OrderedJob records_job(std::shared_ptr<OpenFile> file) {
+    std::vector<Record> records;
+    for (size_t bytes = 0; bytes < kChunkBytes && file_;) {
+      std::optional<Record> record = file->records->next();
+      if (!record) {
+        file_.reset();
+        break;
+      }
+      for (const std::string& part : record->parts) bytes += part.size() + kRecordOverheadBytes;
+      records.push_back(std::move(*record));
+    }
+    Findings findings = std::exchange(file->findings, {});
+    return [this, file = std::move(file), records = std::move(records), findings = std::move(findings)]() mutable {
+      std::vector<MadeRows> made;
+      made.reserve(records.size());
+      for (const Record& record : records) {
+        made.push_back(maker_.make(*file->records, record, file->text.place(record.line), findings));
+      }
+      return [this, made = std::move(made), findings = std::move(findings)] {
+        for (const MadeRows& rows : made) emit_record(rows);
+        conclude(findings);
+      };
+    };
+  }
+
+  OrderedJob text_job(std::shared_ptr<OpenFile> file) {
+    const bool first = !std::exchange(file->started, true);
+    std::string piece(take_piece(file->text));
+    const bool last = file->text.peek(1).empty();
+    if (last) file_.reset();
+    return [this, file = std::move(file), piece = std::move(piece), first, last] {
+      Findings findings = first ? file->findings : Findings();
+      std::vector<TokenId> ids = maker_.encode_piece(piece, first, last, file->text.name(), findings);
+      return [this, file, ids = std::move(ids), findings = std::move(findings), last] {
+        windows_.add(ids);
+        conclude(findings);
+        if (last && !windows_.end_text()) findings_.note(Finding::no_target, file->text.name());
+      };
+    };
+  }
+
+  // The search doubles its reach, so a long stretch with no place to cut still takes time in proportion.
+  std::string_view take_piece(TextStream& text) {
+    for (size_t wanted = kChunkBytes;; wanted *= 2) {
+      const std::string_view ahead = text.peek(wanted);
+      if (ahead.size() < wanted) return text.take(ahead.size());
+      if (const auto cut = tokens_.tokenizer().last_safe_cut(ahead)) return text.take(*cut);
+      text.check_row_size(ahead.size() + 1, text.line());
+    }
+  }
+
+  void emit_record(const MadeRows& made) {
+    if (layout_ == nullptr) layout_ = made.layout;
+    if (made.layout != nullptr && made.layout != layout_) throw MixedChatTemplates();
+    for (const OwnedRow& row : made.rows) {
+      if (made.shape == RowShape::long_document) {
+        windows_.add(row.ids);
+        windows_.end_text();
+      } else {
+        emit(row.view(), made.shape == RowShape::document ? RowOrigin::document : RowOrigin::example);
+      }
+    }
+  }
+
+  void emit(Row row, RowOrigin origin) {
+    for (const TokenId id : row.ids) occurs_[id] = 1;
+    token_count_ += row.size();
+    sink_(row, origin);
+  }
+
+  void conclude(const Findings& findings) {
+    findings_.append(findings);
+    if (token_count_ > kMiB) log::progress(fmt::format("tokenizing: {}", format_count(token_count_, "token")));
+  }
+
+  std::span<const fs::path> files_;
+  std::shared_ptr<OpenFile> file_;
+  bool any_file_of_rows_ = false;
+  Findings text_files_;
+  const ReadOptions& options_;
+  ModelTokens& tokens_;
+  const RowSink& sink_;
+  RowMaker maker_;
+  // The rest belongs to whichever job is concluding.
+  WindowCutter windows_;
+  const ChatLayout* layout_ = nullptr;
+  std::vector<char> occurs_;
+  Findings findings_;
+  int64_t token_count_ = 0;
+};
+
+}  // namespace
+
+RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
+                        const RowSink& sink) {
+  FileTokenizer tokenizer(files, options, tokens, sink);
+  const int threads = std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReadingThreads);
+  work_in_order(threads, [&] { return tokenizer.next_job(); });
+  return tokenizer.notes();
+}
+
+bool chat_template_unchanged(const RowNotes& notes, const ReadOptions& options, ModelTokens& tokens) {
+  const auto came_from = [&](std::string_view custom) {
+    return notes.chat_fingerprint == ChatLayout(tokens, std::string(custom)).fingerprint();
+  };
+  return notes.chat_fingerprint.empty() || (lacks_chat_template(options, tokens) && came_from(kAlpacaTemplate)) ||
+         came_from(options.chat_template);
+}
+
+}  // namespace finetune

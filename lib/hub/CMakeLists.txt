@@ -1,0 +1,1 @@
+finetune_layer(hub PUBLIC finetune_formats PRIVATE CURL::libcurl OpenSSL::Crypto)

@@ -1,0 +1,42 @@
+#include "model/layers/embedding.hpp"
+
+namespace finetune {
+namespace {
+
+RowChoice choice_in(const VocabularySlice& slice, const Architecture& model, const RowChoice& ids) {
+  return {ids.indices, ids.order, slice.first_token, model.spec.embedding_scale};
+}
+
+void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowChoice& choice) {
+  if (const Tensor table_gradient = pass.gradient(table))
+    pass.device.scatter_add_rows(table_gradient, gradient, choice);
+  pass.parameters.gradient_ready(table.group, /*more=*/false);
+}
+
+}  // namespace
+
+Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
+  const Tensor x = pass.floats(tokens.count(), model.spec.width);
+  for (const VocabularySlice& slice : model.embedding) {
+    pass.holding(slice.group(), slice.group() + 1, [&] {
+      pass.device.gather_rows(x, pass.weights(slice.table.weight), choice_in(slice, model, tokens.ids), Write::replace);
+    });
+  }
+  pass.holding(model.positions.group, model.blocks.front().group, [&] {
+    if (model.spec.positions == Positions::rotary) return;
+    pass.device.gather_rows(x, pass.weights(model.positions), tokens.positions, Write::add);
+  });
+  if (dropout.probability > 0) pass.device.dropout(x, {x}, {}, dropout);
+  return x;
+}
+
+void embed_backward(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout,
+                    Tensor gradient) {
+  if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout);
+  scatter(pass, model.positions, gradient, tokens.positions);
+  for (const VocabularySlice& slice : model.embedding) {
+    scatter(pass, slice.table.weight, gradient, choice_in(slice, model, tokens.learning_ids));
+  }
+}
+
+}  // namespace finetune

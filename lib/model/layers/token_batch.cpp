@@ -1,0 +1,70 @@
+#include "model/layers/token_batch.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/error.hpp"
+
+namespace finetune {
+namespace {
+
+Tensor upload(const Pass& pass, const std::vector<int32_t>& values) {
+  const Tensor tensor = pass.arena.take(Use::activations, DType::i32, 1, std::ssize(values));
+  pass.device.upload(tensor, values.data());
+  return tensor;
+}
+
+RowChoice upload_choice(const Pass& pass, const std::vector<int32_t>& indices, bool with_order) {
+  if (!with_order) return {.indices = upload(pass, indices)};
+  std::vector<int32_t> order(indices.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!std::is_sorted(indices.begin(), indices.end())) {
+    std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return indices[a] < indices[b]; });
+  }
+  return {.indices = upload(pass, indices), .order = upload(pass, order)};
+}
+
+std::vector<TokenId> without_row(std::vector<TokenId> ids, TokenId token) {
+  std::replace(ids.begin(), ids.end(), token, -1);
+  return ids;
+}
+
+std::vector<int32_t> within_window(std::vector<int32_t> reach, int64_t window) {
+  for (int32_t& earlier : reach) earlier = std::min(earlier, narrow<int32_t>(window - 1));
+  return reach;
+}
+
+}  // namespace
+
+TokenBatch TokenBatch::largest(int64_t sequences, int64_t length) {
+  const std::vector<int32_t> tokens(static_cast<size_t>(sequences * length));
+  const std::vector<int32_t> targets(static_cast<size_t>(sequences * (length - 1)));
+  return {tokens, tokens, tokens, targets, targets, std::ssize(targets)};
+}
+
+void TokenBatch::add_row(std::span<const TokenId> row_ids, std::span<const TokenId> labels, int64_t first_slot) {
+  for (int64_t i = 0; i < std::ssize(row_ids); ++i) {
+    if (i + 1 < std::ssize(labels) && labels[i + 1] >= 0) {
+      predictors.push_back(narrow<int32_t>(ids.size()));
+      targets.push_back(labels[i + 1]);
+    }
+    ids.push_back(row_ids[i]);
+    positions.push_back(narrow<int32_t>(i));
+    slots.push_back(narrow<int32_t>(first_slot + i));
+  }
+  most_targets = std::max<int64_t>(most_targets, std::ssize(targets));
+}
+
+DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenBatch& batch, bool for_backward)
+    : ids(upload_choice(pass, batch.ids, for_backward && !spec.padding_token)),
+      learning_ids(for_backward && spec.padding_token
+                       ? upload_choice(pass, without_row(batch.ids, *spec.padding_token), true)
+                       : ids),
+      positions(upload_choice(pass, batch.positions, for_backward)),
+      predictors(upload_choice(pass, batch.predictors, for_backward)),
+      reach(spec.window > 0 ? upload(pass, within_window(batch.positions, spec.window)) : positions.indices),
+      targets(upload(pass, batch.targets)),
+      slots(for_backward ? upload(pass, batch.slots) : Tensor{}),
+      most_targets(batch.most_targets) {}
+
+}  // namespace finetune

@@ -1,0 +1,44 @@
+// The tokens of one pass. Rows stand end to end with no padding; a position of 0 marks where each starts.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "model/layers/pass.hpp"
+
+namespace finetune {
+
+struct TokenBatch {
+  // The batch that needs the most memory of any with `sequences` of at most `length` tokens, for dry runs.
+  static TokenBatch largest(int64_t sequences, int64_t length);
+
+  // `labels` are unshifted, as in transformers: a token is trained to predict the next one's, unless it is negative.
+  void add_row(std::span<const TokenId> row_ids, std::span<const TokenId> labels, int64_t first_slot);
+
+  std::vector<TokenId> ids;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> slots;       // each token's place in the global batch, which keys its dropout
+  std::vector<int32_t> predictors;  // the tokens that have a target
+  std::vector<TokenId> targets;
+  // The most targets that any rank has in this round. All run the head as often, because it may communicate.
+  int64_t most_targets = 0;
+};
+
+// A TokenBatch in the arena.
+struct DeviceTokens {
+  // `for_backward` adds what scatters and dropout need.
+  DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenBatch& batch, bool for_backward);
+
+  int64_t count() const { return ids.indices.cols; }
+
+  RowChoice ids;
+  RowChoice learning_ids;  // for the backward pass: the same, with no row for the padding token
+  RowChoice positions;
+  RowChoice predictors;
+  Tensor reach;  // how many earlier tokens each one attends to
+  Tensor targets;
+  Tensor slots;
+  int64_t most_targets;
+};
+
+}  // namespace finetune

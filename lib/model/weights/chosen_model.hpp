@@ -1,0 +1,43 @@
+// A model and perhaps an adapter on it. Every command finds their weights, tokenizer and chat template here.
+#pragma once
+
+#include <optional>
+
+#include "model/weights/adapter.hpp"
+#include "model/spec.hpp"
+
+namespace finetune {
+
+struct ModelChoice {
+  std::string model;
+  std::string adapter;      // may be empty
+  std::optional<bool> nf4;  // by default, as the adapter was trained
+};
+
+class ChosenModel {
+ public:
+  // A hub name with no revision means the commit that the adapter was trained on. Fetches none of the model's weights.
+  explicit ChosenModel(const ModelChoice& choice);
+  ChosenModel(const ChosenModel&) = delete;
+  ChosenModel& operator=(const ChosenModel&) = delete;
+
+  // The tokenizer, the chat templates and generation_config.json: each is the adapter's if it has one, else the
+  // model's.
+  ModelSource& tokenizer_source() { return layered_ ? *layered_ : source; }
+  // True the first time if the weights changed `spec`: as in transformers, a head that differs is not tied.
+  bool fetch_weights();
+
+  std::optional<Adapter> adapter;
+  ModelSource source;
+  ModelSpec spec;
+  LoraSpec lora;
+
+ private:
+  std::optional<fs::path> find_layered(const std::string& file);
+
+  std::optional<ModelSource> layered_;
+  std::optional<bool> adapter_has_template_;
+  bool fetched_ = false;
+};
+
+}  // namespace finetune

@@ -1,0 +1,74 @@
+#include "model/weights/export.hpp"
+
+#include "core/error.hpp"
+#include "core/rounding.hpp"
+#include "formats/tensor_index.hpp"
+
+namespace finetune {
+
+const char* weights_file_of(const Architecture& model) {
+  return model.has_adapters() ? "adapter_model.safetensors" : "model.safetensors";
+}
+
+FolderContents::FolderContents(const Architecture& model, ChosenModel& origin, const StoredDType& dtype_of,
+                               const TextFormat& format)
+    : weights_file(weights_file_of(model)), small_files(text_files(origin.tokenizer_source(), format)) {
+  for (const auto& [name, shape] : model.trained_shapes()) tensors[name] = {dtype_of(name), shape};
+  if (model.has_adapters()) {
+    small_files["adapter_config.json"] = adapter_config_text(origin.source, model.spec, model.lora);
+    metadata = adapter_metadata(model.lora);
+  } else {
+    small_files["config.json"] = model_config_text(origin.source, model.spec, dtype_of(model.spec.typical_matrix()));
+  }
+}
+
+int64_t FolderContents::small_file_bytes() const {
+  int64_t total = 0;
+  for (const auto& [name, contents] : small_files) total += std::ssize(contents);
+  return total;
+}
+
+int64_t FolderContents::bytes() const {
+  int64_t total = small_file_bytes();
+  for (const auto& [name, tensor] : tensors) total += count_elements(tensor.shape).value() * size_of(tensor.dtype);
+  return total;
+}
+
+FolderWriter::FolderWriter(const fs::path& folder, const FolderContents& contents)
+    : contents_(contents), weights_(folder / contents.weights_file, contents.tensors, contents.metadata) {
+  for (const auto& [name, text] : contents.small_files) {
+    fs::create_directories((folder / name).parent_path());
+    write_file_atomically(folder / name, text);
+    checksums_[name] = checksum_of(text);
+  }
+}
+
+void FolderWriter::write(const std::string& name, int64_t first, std::span<const float> values) {
+  const StoredTensor& tensor = contents_.tensors.at(name);
+  // Vectors are evaluated in fp32 at any precision.
+  const bool as_evaluated = tensor.dtype == contents_.evaluated_in && tensor.shape.size() > 1;
+  std::vector<float> rounded;
+  if (tensor.dtype != DType::f32 && !as_evaluated) {
+    rounded.assign(values.begin(), values.end());
+    round_stochastically(rounded, tensor.dtype, name, first);
+    values = rounded;
+  }
+  weights_.write(name, first, std::ssize(values), values.data(), DType::f32);
+}
+
+Checksums FolderWriter::finish() {
+  checksums_[contents_.weights_file] = weights_.finish();
+  return checksums_;
+}
+
+void ModelExport::write(GroupId group, int64_t first, Tensor values) {
+  for (const TensorPart& part : model_.groups[group].parts_within(first, values.cols)) {
+    const float* data = values.row<float>() + (part.offset - first);
+    if (!all_finite(data, part.count)) {
+      throw RunError("training diverged: {} holds NaN or infinity; lower optimizer.learning_rate", part.name);
+    }
+    writer_.write(part.name, part.first, {data, static_cast<size_t>(part.count)});
+  }
+}
+
+}  // namespace finetune

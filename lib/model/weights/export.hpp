@@ -1,0 +1,74 @@
+// The one writer of Hugging Face model folders and PEFT adapter folders: a run's result, its checkpoints and exports.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+
+#include "core/staged_folder.hpp"
+#include "core/tensor.hpp"
+#include "formats/safetensors_writer.hpp"
+#include "model/architecture.hpp"
+#include "model/weights/model_files.hpp"
+
+namespace finetune {
+
+// By the tensor's name.
+using StoredDType = std::function<DType(const std::string&)>;
+
+const char* weights_file_of(const Architecture& model);
+
+struct FolderContents {
+  // Of an adapter's folder if `model` has adapters. Reads the config and the tokenizer's files now, so nothing that
+  // happens to `origin`'s files later can lose the run.
+  FolderContents(const Architecture& model, ChosenModel& origin, const StoredDType& dtype_of, const TextFormat& format);
+
+  int64_t small_file_bytes() const;
+  int64_t bytes() const;
+
+  std::string weights_file;
+  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
+  SmallFiles small_files;
+  // The dtype, if any, that the matrices were rounded to for evaluation. Those stored in it are rounded to nearest,
+  // which gives the very same weights. Everything else is rounded stochastically.
+  std::optional<DType> evaluated_in;
+};
+
+class FolderWriter {
+ public:
+  // Writes the small files into `folder`, which exists. `contents` must outlive this.
+  FolderWriter(const fs::path& folder, const FolderContents& contents);
+
+  // A tensor's elements from the `first`. The file is the same whatever the pieces and their order.
+  void write(const std::string& name, int64_t first, std::span<const float> values);
+  // Returns once every file is on the disk.
+  Checksums finish();
+
+ private:
+  const FolderContents& contents_;
+  SafetensorsWriter weights_;
+  Checksums checksums_;
+};
+
+// Takes a run's weights by group. The folder appears whole on `publish`, and not at all if this is destroyed before.
+class ModelExport {
+ public:
+  ModelExport(const fs::path& folder, const Architecture& model, const FolderContents& contents)
+      : model_(model), folder_(folder), writer_(draft(), contents) {}
+
+  // Elements of a trained group from the `first`, in fp32 on the host. Padding is dropped.
+  void write(GroupId group, int64_t first, Tensor values);
+  // Returns once they are on the disk.
+  Checksums end_files() { return writer_.finish(); }
+  // Where more files may be put.
+  const fs::path& draft() const { return folder_.draft(); }
+  void publish() { folder_.publish(); }
+
+ private:
+  const Architecture& model_;
+  StagedFolder folder_;
+  FolderWriter writer_;
+};
+
+}  // namespace finetune

@@ -1,0 +1,140 @@
+#include "model/weights/initial_weights.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/nf4.hpp"
+#include "core/error.hpp"
+#include "model/weights/model_weights.hpp"
+
+namespace finetune {
+namespace {
+
+// The sum of four uniform numbers, with deviation 1: close to normal, and quick enough for billions of weights.
+float nearly_normal(uint64_t bits) {
+  const auto sum = static_cast<int32_t>((bits & 0xffff) + (bits >> 16 & 0xffff) + (bits >> 32 & 0xffff) + (bits >> 48));
+  return static_cast<float>(sum - 2 * 0xffff) * (1.7320508F / 65536);
+}
+
+void draw(const TensorPart& part, uint64_t key, float* out) {
+  for (const char letter : part.name) key = derive_key(key, static_cast<uint8_t>(letter));
+  if (part.fill == Fill::normal) {
+    for (int64_t i = 0; i < part.count; ++i) out[i] = part.spread * nearly_normal(derive_key(key, part.first + i));
+  } else {
+    for (int64_t i = 0; i < part.count; ++i)
+      out[i] = part.spread * static_cast<float>(2 * random_unit(key, part.first + i) - 1);
+  }
+}
+
+// A row holds the sines and the cosines of its position times each frequency: for a rotation, the cosines first.
+void tabulate(const TensorPart& part, const std::vector<double>& frequencies, int64_t cols, float* out) {
+  for (int64_t i = 0; i < part.count; ++i) {
+    const int64_t position = (part.first + i) / cols;
+    const int64_t column = (part.first + i) % cols;
+    const double angle = static_cast<double>(position) * frequencies[column % std::ssize(frequencies)];
+    const bool sine = (column < std::ssize(frequencies)) == (part.fill == Fill::sinusoids);
+    out[i] = static_cast<float>(sine ? std::sin(angle) : std::cos(angle));
+  }
+}
+
+void load(WeightReader& reader, const TensorPart& part, float* out) {
+  reader.read(part.name, part.first, part.count, out, DType::f32);
+  if (!all_finite(out, part.count)) {
+    throw InputError("{}: {} holds NaN or infinity, so the file is damaged; get a fresh copy", reader.location(),
+                     part.name);
+  }
+}
+
+}  // namespace
+
+InitialWeights::InitialWeights(const Architecture& model, ModelSource* base, Adapter* adapter, uint64_t seed)
+    : model_(model), adapter_(adapter), key_(key_for(seed, RandomUse::initial_weights)) {
+  if (adapter != nullptr) check_adapter(*adapter, model.spec);
+  if (base != nullptr) base_ = open_model_weights(model, *base, adapter);
+}
+
+DType InitialWeights::stored_dtype(const std::string& name) const {
+  if (model_.adapter_shapes.contains(name)) return DType::f32;
+  return base_ ? base_->describe(name).dtype : model_.spec.declared_dtype;
+}
+
+void InitialWeights::make(const TensorPart& part, float* out) const {
+  const ModelSpec& spec = model_.spec;
+  if (part.fill == Fill::ones) std::fill_n(out, part.count, 1.0F);
+  if (part.fill == Fill::normal || part.fill == Fill::uniform) draw(part, key_, out);
+  if (part.fill == Fill::sinusoids) tabulate(part, falling_frequencies(10000, spec.width), spec.width, out);
+  if (part.fill == Fill::rotations) tabulate(part, spec.rotary_frequencies(), spec.head_size, out);
+}
+
+void InitialWeights::read(GroupId id, int64_t first, int64_t count,
+                          const std::function<void(int64_t, std::span<const float>)>& take) {
+  const ParameterGroup& group = model_.groups[id];
+  WeightReader* reader = group.kind == GroupKind::constants ? nullptr : base_.get();
+  if (group.kind == GroupKind::adapters) reader = adapter_ != nullptr ? adapter_->weights.get() : nullptr;
+  std::vector<float> values;
+  for (int64_t done = 0; done < count; done += kChunk) {
+    values.assign(static_cast<size_t>(std::min(kChunk, count - done)), 0);
+    for (const TensorPart& part : group.parts_within(first + done, std::ssize(values))) {
+      float* out = values.data() + (part.offset - first - done);
+      if (reader != nullptr) {
+        load(*reader, part, out);
+      } else {
+        make(part, out);
+      }
+    }
+    take(done, values);
+  }
+}
+
+// Checkpoints hold a checksum of these samples, so their places must never change.
+void InitialWeights::sample_base(const TensorShapes& tensors, const std::function<void(std::span<const float>)>& take) {
+  if (!base_) return;
+  constexpr int64_t kPieces = 8;
+  constexpr int64_t kMostInPiece = 16384;
+  std::vector<float> values;
+  for (const auto& [name, shape] : tensors) {
+    const int64_t elements = count_elements(TensorShapes{{name, shape}});
+    const int64_t stride = ceil_div(elements, kPieces);
+    for (int64_t first = 0; first < elements; first += stride) {
+      values.resize(static_cast<size_t>(std::min({stride, kMostInPiece, elements - first})));
+      base_->read(name, first, std::ssize(values), values.data(), DType::f32);
+      take(values);
+    }
+  }
+}
+
+std::vector<TokenId> InitialWeights::untrained_among(const std::vector<TokenId>& tokens) {
+  if (!base_) return {};
+  const ModelSpec& spec = model_.spec;
+  std::vector<float> row(static_cast<size_t>(spec.width));
+  const auto length_of = [&](int64_t token) {
+    base_->read(spec.embedding_name(), token * spec.width, spec.width, row.data(), DType::f32);
+    return std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
+  };
+  constexpr int64_t kSamples = 64;
+  double typical = 0;
+  for (int64_t sample = 0; sample < kSamples; ++sample)
+    typical += length_of(sample * spec.vocabulary / kSamples) / kSamples;
+  std::vector<TokenId> untrained;
+  std::copy_if(tokens.begin(), tokens.end(), std::back_inserter(untrained),
+               [&](TokenId id) { return length_of(id) < 0.01 * typical; });
+  return untrained;
+}
+
+void upload_floats(Backend& device, Tensor out, std::span<const float> values) {
+  if (out.dtype == DType::f32) return device.upload(out, values.data());
+  std::vector<uint16_t> narrowed(values.size());
+  convert(narrowed.data(), out.dtype, values.data(), DType::f32, std::ssize(values));
+  device.upload(out, narrowed.data());
+}
+
+void upload_nf4(Backend& device, Tensor codes, Tensor scales, int64_t at, std::span<const float> values) {
+  std::vector<uint8_t> host_codes(values.size() / 2);
+  std::vector<float> host_scales(values.size() / kNf4Block);
+  quantise_nf4(values, host_codes.data(), host_scales.data());
+  device.upload(codes.slice_cols(at / 2, std::ssize(host_codes)), host_codes.data());
+  device.upload(scales.slice_cols(at / kNf4Block, std::ssize(host_scales)), host_scales.data());
+}
+
+}  // namespace finetune

@@ -1,0 +1,1 @@
+finetune_layer(plan PUBLIC finetune_train finetune_devices)

@@ -1,0 +1,27 @@
+// A plan in words.
+#pragma once
+
+#include "core/json.hpp"
+#include "plan/planner.hpp"
+
+namespace finetune {
+
+// What a plan's device bytes are for, by name.
+std::vector<std::pair<const char*, int64_t>> device_breakdown(const Plan& plan);
+// What a card's context, NCCL and other programs hold, or what we leave for them.
+int64_t reserve_bytes(const Hardware& hardware);
+
+std::string plan_row(std::string_view label, int64_t bytes, std::string_view note = "");
+std::string describe_layout(const Layout& layout, const ModelSpec& spec);
+// The table of what goes where, over several lines.
+std::string describe_plan(const Plan& plan, const Workload& workload, const MemoryConfig& memory,
+                          const Hardware& hardware);
+
+// The choices of a layout, under their keys in the config's "memory".
+Json layout_json(const Layout& layout);
+
+// For a plan that does not fit: by how much, and the smallest change after which it would.
+std::string explain_misfit(const Plan& plan, const Workload& workload, const MemoryConfig& memory,
+                           const Hardware& hardware);
+
+}  // namespace finetune

@@ -1,0 +1,1 @@
+finetune_layer(run PUBLIC finetune_checkpoint finetune_generate)

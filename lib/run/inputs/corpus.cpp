@@ -1,0 +1,61 @@
+#include "run/inputs/corpus.hpp"
+
+#include <cmath>
+
+#include "core/log.hpp"
+#include "core/wording.hpp"
+#include "data/held_out.hpp"
+
+namespace finetune {
+
+Corpus::Corpus(Job& job) : rows_(job.data().train().rows) {
+  const DataConfig& data = job.config.data;
+  const RunData::Part& eval = job.data().eval();
+  report_reading(job.data().train().files, rows_);
+  if (!data.eval.empty()) report_reading(eval.files, eval.rows);
+
+  const auto key = [&](RandomUse use) {
+    return data.shuffle ? std::optional(key_for(job.config.seed, use)) : std::nullopt;
+  };
+  const Order order = order_of(rows_.size(), key(RandomUse::row_order));
+  std::vector<int64_t> held =
+      data.eval.empty() ? choose_held_out(rows_, order, data.eval_fraction) : find_copies(rows_, order, eval.rows);
+  // Naming the same files twice asks for the loss on the training rows. Release 0.1 also let a run start on a copy.
+  if (!data.eval.empty() && std::ssize(held) == rows_.size() &&
+      (job.config.continues || eval.files.paths == job.data().train().files.paths)) {
+    log::warning(
+        "data.eval is the training data, so nothing is held out and its loss shows only how well that is fitted");
+    held.clear();
+  }
+  const int64_t length = job.read_options.sequence_length;
+  Sequences trained(rows_, order.without(held), data.packing ? length : 0);
+  if (trained.targets() == 0 && data.eval.empty()) {
+    throw InputError("every row with a target was held out; lower data.eval_fraction or add rows");
+  }
+  if (trained.targets() == 0) {
+    throw InputError(
+        "data.eval holds every row of data.train, which leaves nothing to train on; remove data.eval, and score the "
+        "training rows afterwards with finetune eval");
+  }
+  batches_.emplace(std::move(trained), job.config.training.batch_size, key(RandomUse::epoch_order));
+  if (!data.eval.empty() && !held.empty()) {
+    copies_of_eval_ = std::ssize(held);
+    log::info("Not training on {} that data.eval holds too", format_count(copies_of_eval_, "row"));
+  }
+
+  // Packing does not change a row's loss, so held-out rows are always packed.
+  const Order eval_order = data.eval.empty() ? order.only(held) : order_of(eval.rows.size(), std::nullopt);
+  held_out_.emplace(data.eval.empty() ? rows_ : eval.rows, eval_order, length);
+  if (const std::string& text = rows_.notes().new_chat_template; !text.empty()) new_chat_template_ = text;
+
+  const double epoch_steps = job.config.training.epochs * static_cast<double>(batches_->steps_per_epoch());
+  total_steps_ =
+      job.config.training.steps.value_or(std::max<int64_t>(1, static_cast<int64_t>(std::ceil(epoch_steps - 1e-9))));
+  summary_ =
+      fmt::format("Data: {} with {} ({}); {} held out; {} to train on, in {} an epoch",
+                  format_count(rows_.size(), "row"), format_count(rows_.tokens(), "token"),
+                  format_count(rows_.targets(), "target"), format_count(eval_order.size(), "row"),
+                  format_count(batches_->sequences(), "sequence"), format_count(batches_->steps_per_epoch(), "step"));
+}
+
+}  // namespace finetune

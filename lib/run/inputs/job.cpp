@@ -1,0 +1,68 @@
+#include "run/inputs/job.hpp"
+
+#include <algorithm>
+
+#include "run/config/defaults.hpp"
+
+namespace finetune {
+
+Job::Job(const RunConfig& given, DataSize size)
+    : StartingPoint(given), config(settle(given, size)), model(spec, read_options.sequence_length, lora) {}
+
+RunData& Job::open_data(const RunConfig& given) {
+  if (!data_) data_ = std::make_unique<RunData>(given, *this);
+  return *data_;
+}
+
+RunConfig Job::settle(const RunConfig& given, DataSize size) {
+  const bool measured = size == DataSize::measured;
+  int64_t length = given.data.read.sequence_length;
+  if (length == 0) length = measured ? open_data(given).survey_length() : spec.default_length();
+  check_length(spec, length, "data.sequence_length");
+  const auto count_rows = [&] {
+    if (!measured) return plentiful_rows(length);
+    open_data(given).read(length);
+    return data_->train().rows.counts();
+  };
+  const int64_t parameters = count_elements(Architecture(spec, length).shapes);
+  RunConfig settled = with_defaults(given, {parameters, length, lora.nf4}, count_rows);
+  if (settled.training.batch_size * length > INT32_MAX) {
+    throw InputError("training.batch_size x data.sequence_length is more than {} tokens a step; lower one", INT32_MAX);
+  }
+  return settled;
+}
+
+const RunData& Job::data() {
+  open_data(config).read(read_options.sequence_length);
+  return *data_;
+}
+
+Workload Job::workload_on(const DeviceInfo& device) const {
+  check_runs_on(spec, device);
+  return {&model,
+          choose_precision(config.precision, device),
+          config.optimizer.rule.kind,
+          read_options.sequence_length,
+          config.training.batch_size,
+          lora.nf4,
+          sample_window()};
+}
+
+int64_t Job::sample_window() const {
+  constexpr int64_t kLongest = 1024;
+  return config.training.sample_prompts.empty() ? 0 : std::min(read_options.sequence_length, kLongest);
+}
+
+bool Job::untie_own_head(const fs::path& checkpoint) {
+  if (config.random_init || !fetch_weights()) return false;
+  if (!checkpoint.empty() && !config.lora) {
+    ModelSource saved(checkpoint);
+    spec.tied_head = read_spec(saved).tied_head;
+  }
+  model = Architecture(spec, read_options.sequence_length, lora);
+  return !spec.tied_head;
+}
+
+InitialWeights Job::initial_weights() { return {model, base_weights(), adapter ? &*adapter : nullptr, config.seed}; }
+
+}  // namespace finetune

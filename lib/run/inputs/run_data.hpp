@@ -1,0 +1,45 @@
+// The files of data.train and data.eval, and their rows.
+#pragma once
+
+#include "run/inputs/starting_point.hpp"
+
+namespace finetune {
+
+class RunData {
+ public:
+  struct Part {
+    DataFiles files;
+    Rows rows;  // those of the last `read`
+  };
+
+  // Finds the files. `start` must outlive this.
+  RunData(const RunConfig& config, StartingPoint& start);
+
+  // The default for data.sequence_length.
+  int64_t survey_length();
+  // Does nothing if the last reading gave the same rows.
+  void read(int64_t sequence_length);
+
+  const Part& train() const { return train_; }
+  // With no files unless data.eval is set.
+  const Part& eval() const { return eval_; }
+
+ private:
+  void read_both(ReadOptions options);
+
+  const ModelSpec& spec_;
+  ReadOptions options_;
+  ModelTokens tokens_;
+  Part eval_;
+  Part train_;
+  std::optional<ReadOptions> last_read_;
+};
+
+// Reads now whichever of the run's inputs are pipes, so that its workers can read them too.
+void keep_piped_inputs(const RunConfig& config);
+
+// As RunData finds them.
+DataFiles eval_files(const RunConfig& config);
+DataFiles train_files(const RunConfig& config, const DataFiles& eval);
+
+}  // namespace finetune

@@ -1,0 +1,25 @@
+// The model's greedy answers to training.sample_prompts.
+#pragma once
+
+#include "generate/generator.hpp"
+#include "run/inputs/corpus.hpp"
+#include "train/trainer.hpp"
+
+namespace finetune {
+
+class SampleWriter {
+ public:
+  // Encodes the prompts now, so a fault in them shows before training. When the data are chats, each is a message.
+  SampleWriter(Job& job, const Corpus& corpus);
+
+  // One text for each prompt. A collective.
+  std::vector<std::string> write(Trainer& trainer, Team& team);
+
+ private:
+  const Job& job_;
+  ModelTokens tokens_;
+  GenerationOptions options_;
+  std::vector<std::vector<TokenId>> prompts_;
+};
+
+}  // namespace finetune

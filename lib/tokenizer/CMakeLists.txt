@@ -1,0 +1,1 @@
+finetune_layer(tokenizer PUBLIC finetune_hub finetune_unicode PRIVATE PkgConfig::Utf8proc)

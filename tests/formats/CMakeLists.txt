@@ -1,1 +1,0 @@
-finetune_tests(formats finetune_text Threads::Threads)

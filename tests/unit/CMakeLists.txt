@@ -1,1 +1,0 @@
-finetune_tests(unit finetune_train finetune_generate finetune_report finetune_cpu)
