@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs and runs the linters: clang-format, clang-tidy, shellcheck, ruff and mypy. Changes no file.
+# Installs and runs the linters: clang-format, clang-tidy, shellcheck, ruff and mypy. Also checks that
+# includes point one way and that no folder is too large. Changes no file.
 #
 # usage: scripts/lint.sh [PATH...]
 #
@@ -43,6 +44,9 @@ clang_tidy() {
   "$venv/bin/python" scripts/lib/clang_tidy.py --tool clang-tidy-14 --cache "$cache/clang-tidy" "${databases[@]}" "$@"
 }
 
+check_layout() { "$venv/bin/python" scripts/lib/check_layout.py || failed+=(check_layout); }
+
+step "layers and folders" check_layout
 step clang-format on_files '\.(cpp|hpp|h|cu|cuh)$' clang-format-14 --dry-run --Werror
 step shellcheck on_files '\.sh$|^\.ci/run$' shellcheck --external-sources
 step "ruff check" on_files '\.py$' "$venv/bin/ruff" check --quiet

@@ -3,8 +3,8 @@
 #include "commands.hpp"
 #include "core/control_codes.hpp"
 #include "core/log.hpp"
-#include "unicode/utf8.hpp"
 #include "run/resume.hpp"
+#include "unicode/utf8.hpp"
 
 namespace finetune {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "commands.hpp"
 #include "core/wording.hpp"
+#include "plan/plan_report.hpp"
 #include "run/config/defaults.hpp"
 #include "run/inputs/job.hpp"
-#include "plan/plan_report.hpp"
 
 namespace finetune {
 namespace {

@@ -5,8 +5,8 @@
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "model/inference.hpp"
-#include "run/output/disk_needs.hpp"
 #include "plan/plan_report.hpp"
+#include "run/output/disk_needs.hpp"
 #include "run/resume.hpp"
 
 namespace finetune {

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "data/examples/chat.hpp"
 #include "chat/chat_marks.hpp"
+#include "core/error.hpp"
 
 namespace finetune {
 namespace {
@@ -78,7 +77,7 @@ std::vector<Spelling> spellings_of(const Json& messages, const ChatTemplate& cha
 }
 
 void require_list_printed(const ChatTemplate& chat_template, const FittedChat& chat, const char* name) {
-  const Json& list = field_of(chat.variables, name);
+  const Json& list = member_of(chat.variables, name);
   if (list.empty()) return;
   const Messages all = messages_before(chat.messages, chat.messages.size());
   const Messages opening = opening_of(chat.messages);
@@ -90,7 +89,7 @@ void require_list_printed(const ChatTemplate& chat_template, const FittedChat& c
   if (prompt != without.attempt(opening, true) || with.attempt(all) != without.attempt(all)) return;
   // Many data sets also spell their tools out in the system prompt.
   const auto is_named = [&](const Json& tool) {
-    const Json& called = field_of(tool.contains("function") ? tool["function"] : tool, "name");
+    const Json& called = member_of(tool.contains("function") ? tool["function"] : tool, "name");
     return called.is_string() && prompt && prompt->find(called.get_ref<const std::string&>()) != std::string::npos;
   };
   if (std::all_of(list.begin(), list.end(), is_named)) return;

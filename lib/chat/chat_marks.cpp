@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "data/examples/chat.hpp"
 #include "chat/jinja/json_values.hpp"
 #include "chat/jinja/printing.hpp"
+#include "core/error.hpp"
 
 namespace finetune {
 namespace {
@@ -100,9 +99,9 @@ class MarkedChat {
   void mark_calls(size_t index) {
     for (Json& call : messages_[index]["tool_calls"]) {
       Json& function = function_of(call);
-      if (!field_of(function, "name").is_string()) continue;
+      if (!member_of(function, "name").is_string()) continue;
       function["name"] = function["name"].get<std::string>() + new_mark(index, Kind::call);
-      if (const Json& arguments = field_of(function, "arguments"); arguments.is_object() && !arguments.empty()) {
+      if (const Json& arguments = member_of(function, "arguments"); arguments.is_object() && !arguments.empty()) {
         const std::string mark = new_mark(index, Kind::arguments);
         function["arguments"][mark] = mark;
       }

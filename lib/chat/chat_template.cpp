@@ -4,11 +4,11 @@
 #include <mutex>
 #include <nlohmann/json.hpp>
 
-#include "core/error.hpp"
-#include "core/log.hpp"
 #include "chat/chat_template_files.hpp"
 #include "chat/jinja/json_values.hpp"
 #include "chat/jinja/template.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace finetune {

@@ -2,10 +2,10 @@
 
 #include <vector>
 
-#include "core/error.hpp"
-#include "formats/model_file.hpp"
 #include "chat/jinja/printing.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
+#include "formats/model_file.hpp"
 #include "tokenizer/tokenizer_class.hpp"
 
 namespace finetune {

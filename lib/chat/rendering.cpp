@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/error.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 
 namespace finetune {
 namespace {
@@ -20,6 +20,18 @@ std::optional<std::string> Rendering::attempt(const Messages& messages, bool add
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+const Json& member_of(const Json& object, std::string_view name) {
+  static const Json kAbsent;
+  const auto found = object.find(std::string(name));
+  return found == object.end() ? kAbsent : *found;
+}
+
+std::string_view content_of(const Json& message) {
+  const auto content = message.find("content");
+  if (content == message.end() || !content->is_string()) return {};
+  return content->get_ref<const std::string&>();
 }
 
 bool calls_tools(const Json& message) { return message.contains("tool_calls") && !message["tool_calls"].empty(); }

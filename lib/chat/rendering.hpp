@@ -23,6 +23,10 @@ struct Rendering {
 };
 
 inline bool is_assistants(const Json& message) { return message.at("role") == "assistant"; }
+// Null if there is none.
+const Json& member_of(const Json& object, std::string_view name);
+// Empty for a message with no text.
+std::string_view content_of(const Json& message);
 bool calls_tools(const Json& message);
 
 Messages messages_before(const Json& messages, size_t end);

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "data/examples/chat.hpp"
 #include "chat/chat_fitting.hpp"
+#include "core/error.hpp"
 
 namespace finetune {
 namespace {

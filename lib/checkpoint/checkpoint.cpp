@@ -5,10 +5,9 @@
 
 namespace finetune {
 
-CheckpointWriter::CheckpointWriter(const fs::path& folder, const Job& job, const FolderContents& fp32_contents)
-    : folder_(folder),
-      weights_(folder, job.model, fp32_contents),
-      optimizer_(weights_.draft(), job.model, job.config.optimizer.rule.kind) {}
+CheckpointWriter::CheckpointWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
+                                   const FolderContents& fp32_contents)
+    : folder_(folder), weights_(folder, model, fp32_contents), optimizer_(weights_.draft(), model, optimizer) {}
 
 void CheckpointWriter::write(GroupId group, Field field, int64_t first, Tensor values) {
   if (field == Field::master) return weights_.write(group, first, values);
@@ -29,10 +28,11 @@ void CheckpointWriter::finish(const CheckpointRecord& record, std::span<const St
   install(weights_.draft(), folder_, kChecksumsFile);
 }
 
-CheckpointReader::CheckpointReader(const fs::path& folder, Job& job)
+CheckpointReader::CheckpointReader(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
+                                   ModelSource* base, uint64_t seed)
     : folder_(folder), record_(read_record(folder)), source_(folder) {
   const Checksums checksums = read_checksums(folder);
-  const std::string weights_file = weights_file_of(job.model);
+  const std::string weights_file = weights_file_of(model);
   for (const std::string& name : {std::string(kMetricsFile), std::string(kOptimizerFile), weights_file}) {
     listed_checksum(checksums, folder, name);
   }
@@ -44,16 +44,15 @@ CheckpointReader::CheckpointReader(const fs::path& folder, Job& job)
   if (std::ssize(steps_) != record_.loop.step) {
     throw InputError("{}: does not hold {} steps", (folder / kMetricsFile).string(), record_.loop.step);
   }
-  if (job.model.has_adapters()) {
+  if (model.has_adapters()) {
     adapter_.emplace(folder);
-    if (adapter_->lora.modules != job.model.lora.modules || adapter_->lora.rank != job.model.lora.rank) {
+    if (adapter_->lora.modules != model.lora.modules || adapter_->lora.rank != model.lora.rank) {
       throw InputError("{}: holds other adapters than this run trains; restore the original lora.init",
                        folder.string());
     }
   }
-  weights_.emplace(job.model, adapter_ ? job.base_weights() : &source_, adapter_ ? &*adapter_ : nullptr,
-                   job.config.seed);
-  optimizer_.emplace(folder, job.model, job.config.optimizer.rule.kind);
+  weights_.emplace(model, adapter_ ? base : &source_, adapter_ ? &*adapter_ : nullptr, seed);
+  optimizer_.emplace(folder, model, optimizer);
 }
 
 }  // namespace finetune

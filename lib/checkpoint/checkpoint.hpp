@@ -1,16 +1,18 @@
 // One checkpoint: a Hugging Face or PEFT folder in fp32, with what else a run needs to go on.
 #pragma once
 
-#include "model/weights/export.hpp"
 #include "checkpoint/checkpoint_record.hpp"
 #include "checkpoint/optimizer_file.hpp"
+#include "model/weights/export.hpp"
+#include "model/weights/initial_weights.hpp"
 
 namespace finetune {
 
 // It appears when `finish` returns, and not at all if it is destroyed before.
 class CheckpointWriter {
  public:
-  CheckpointWriter(const fs::path& folder, const Job& job, const FolderContents& fp32_contents);
+  CheckpointWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
+                   const FolderContents& fp32_contents);
 
   // `values`, on the host, are a group's elements of `field` from the `first`.
   void write(GroupId group, Field field, int64_t first, Tensor values);
@@ -28,13 +30,14 @@ class CheckpointWriter {
 // A checkpoint whose every file is whole. One that is not is Damaged.
 class CheckpointReader {
  public:
-  CheckpointReader(const fs::path& folder, Job& job);
+  // An adapter's frozen weights come from `base`, or from `seed` if that is null.
+  CheckpointReader(const fs::path& folder, const Architecture& model, OptimizerKind optimizer, ModelSource* base,
+                   uint64_t seed);
   CheckpointReader(const CheckpointReader&) = delete;
 
   const fs::path& folder() const { return folder_; }
   const CheckpointRecord& record() const { return record_; }
   const std::vector<StepMetrics>& steps() const { return steps_; }
-  // Frozen weights come from the job's model.
   InitialWeights& weights() { return *weights_; }
   const OptimizerReader& optimizer() const { return *optimizer_; }
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/log.hpp"
 #include "checkpoint/checkpoint_record.hpp"
 #include "checkpoint/own_files.hpp"
+#include "core/log.hpp"
 
 namespace finetune {
 namespace {

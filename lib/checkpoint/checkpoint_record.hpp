@@ -1,8 +1,10 @@
 // checkpoint.json: everything in a checkpoint but the tensors and the metrics. docs/checkpoints.md gives the format.
 #pragma once
 
+#include "checkpoint/inputs.hpp"
+#include "checkpoint/output_names.hpp"
 #include "report/run_record.hpp"
-#include "run/inputs/identity.hpp"
+#include "train/layout.hpp"
 
 namespace finetune {
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <string_view>
 
-#include "report/run_record.hpp"
 #include "checkpoint/output_names.hpp"
+#include "report/run_record.hpp"
 
 namespace finetune {
 

@@ -4,11 +4,11 @@
 #include <regex>
 #include <set>
 
+#include "checkpoint/optimizer_file.hpp"
+#include "checkpoint/output_names.hpp"
 #include "core/arithmetic.hpp"
 #include "core/log.hpp"
 #include "tokenizer/tokenizer.hpp"
-#include "checkpoint/optimizer_file.hpp"
-#include "checkpoint/output_names.hpp"
 
 namespace finetune {
 namespace {

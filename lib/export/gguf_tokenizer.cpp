@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <array>
 
+#include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
-#include "generate/stop_tokens.hpp"
 #include "formats/model_file.hpp"
-#include "chat/chat_template_files.hpp"
+#include "generate/stop_tokens.hpp"
 #include "tokenizer/special_tokens.hpp"
 
 namespace finetune {

@@ -5,8 +5,8 @@
 #include "export/formats.hpp"
 #include "export/merged_weights.hpp"
 #include "export/staged_output.hpp"
-#include "generate/stop_tokens.hpp"
 #include "formats/model_file.hpp"
+#include "generate/stop_tokens.hpp"
 #include "model/weights/export.hpp"
 
 namespace finetune {

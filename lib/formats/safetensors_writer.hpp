@@ -4,10 +4,15 @@
 #include <map>
 #include <string>
 
+#include "core/dtype.hpp"
 #include "formats/checksums.hpp"
-#include "model/weights/weight_reader.hpp"
 
 namespace finetune {
+
+struct StoredTensor {
+  DType dtype = DType::f32;
+  std::vector<int64_t> shape;
+};
 
 class SafetensorsWriter {
  public:

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "chat/chat_fitting.hpp"
 #include "chat/turn_layout.hpp"
+#include "core/error.hpp"
 
 namespace finetune {
 namespace {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "model/spec.hpp"
 #include "chat/chat_template.hpp"
+#include "model/spec.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace finetune {

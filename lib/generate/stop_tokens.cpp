@@ -1,8 +1,8 @@
 #include "generate/stop_tokens.hpp"
 
+#include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "generate/conversation.hpp"
-#include "chat/chat_template_files.hpp"
 
 namespace finetune {
 

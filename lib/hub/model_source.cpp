@@ -4,8 +4,8 @@
 
 #include "core/error.hpp"
 #include "core/wording.hpp"
-#include "hub/hub_model.hpp"
 #include "formats/model_file.hpp"
+#include "hub/hub_model.hpp"
 
 namespace finetune {
 namespace {

@@ -7,8 +7,8 @@
 
 #include <map>
 
-#include "model/weights/adapter.hpp"
 #include "model/spec.hpp"
+#include "model/weights/adapter.hpp"
 
 namespace finetune {
 

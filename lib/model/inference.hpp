@@ -1,9 +1,9 @@
 // A model whose weights are all on one device and frozen, for scoring and generating.
 #pragma once
 
+#include "model/transformer.hpp"
 #include "model/weights/chosen_model.hpp"
 #include "model/weights/initial_weights.hpp"
-#include "model/transformer.hpp"
 
 namespace finetune {
 

@@ -1,8 +1,8 @@
 // A model's linear layers by name and size, and which of them LoRA adapts.
 #pragma once
 
-#include "model/weights/adapter.hpp"
 #include "model/spec.hpp"
+#include "model/weights/adapter.hpp"
 
 namespace finetune {
 

@@ -1,10 +1,19 @@
 // Chooses a layout by rehearsing the real step on the dry-run back end, so there is no formula to drift from the code.
 #pragma once
 
-#include "run/config/config.hpp"
+#include "devices/team.hpp"
 #include "train/trainer.hpp"
 
 namespace finetune {
+
+// What the user fixed. The planner chooses the rest.
+struct MemoryConfig {
+  std::optional<Shard> shard;
+  std::optional<bool> offload;
+  std::optional<int64_t> recomputed_blocks;  // may exceed the model's
+  std::optional<int64_t> micro_batch_size;
+  std::optional<int64_t> limit_bytes;
+};
 
 struct Plan {
   bool fits = false;

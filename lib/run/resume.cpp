@@ -1,10 +1,10 @@
 #include "run/resume.hpp"
 
+#include "chat/chat_template.hpp"
+#include "checkpoint/checkpoint_folder.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "data/readers/text_file.hpp"
-#include "chat/chat_template.hpp"
-#include "checkpoint/checkpoint_folder.hpp"
 #include "run/output/output_folder.hpp"
 
 namespace finetune {
@@ -129,7 +129,8 @@ std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Inputs&
             path.string(), format_count(step, "step"), format_count(corpus.total_steps()), step);
       }
       log::progress(fmt::format("checking {}", path.filename().string()));
-      auto reader = std::make_unique<CheckpointReader>(path, job);
+      auto reader = std::make_unique<CheckpointReader>(path, job.model, config.optimizer.rule.kind, job.base_weights(),
+                                                       config.seed);
       if (same_length) corpus.set_total_steps(record.total_steps);
       if (const auto note = corrected_rows(record.identity.inputs, inputs)) {
         log::warning("{}. The run goes on with the corrected rows", *note);

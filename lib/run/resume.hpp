@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "checkpoint/checkpoint.hpp"
+#include "run/inputs/identity.hpp"
 
 namespace finetune {
 

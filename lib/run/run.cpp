@@ -7,14 +7,14 @@
 #include <ctime>
 #include <nlohmann/json.hpp>
 
+#include "chat/chat_template.hpp"
+#include "checkpoint/metrics_file.hpp"
 #include "core/host.hpp"
 #include "core/log.hpp"
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
-#include "chat/chat_template.hpp"
-#include "run/output/disk_needs.hpp"
-#include "checkpoint/metrics_file.hpp"
 #include "plan/plan_report.hpp"
+#include "run/output/disk_needs.hpp"
 #include "run/output/profile_report.hpp"
 #include "run/output/run_summary.hpp"
 #include "run/output/saved_contents.hpp"

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "backend/profiler.hpp"
-#include "run/output/output_folder.hpp"
 #include "plan/planner.hpp"
-#include "run/resume.hpp"
+#include "run/output/output_folder.hpp"
 #include "run/output/run_logs.hpp"
+#include "run/resume.hpp"
 #include "run/samples.hpp"
 #include "run/saver.hpp"
 

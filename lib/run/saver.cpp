@@ -44,7 +44,7 @@ void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const Step
   std::optional<CheckpointWriter> writer;
   if (contents_) {
     folder_.clear_leftovers();
-    writer.emplace(folder_.path_of(step), job_, *contents_);
+    writer.emplace(folder_.path_of(step), job_.model, job_.config.optimizer.rule.kind, *contents_);
   }
   team_.device().synchronize();
   const int64_t groups = std::ssize(job_.model.groups);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint_record.hpp"
+#include "run/inputs/corpus.hpp"
 #include "train/micro_batches.hpp"
 #include "train/trainer.hpp"
 

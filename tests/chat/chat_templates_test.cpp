@@ -1,9 +1,9 @@
 #include <thread>
 
-#include "tokenizer/tokenizer_support.hpp"
-#include "support/catch.hpp"
 #include "chat/chat_template.hpp"
 #include "chat/jinja/template.hpp"
+#include "support/catch.hpp"
+#include "tokenizer/tokenizer_support.hpp"
 
 namespace finetune::test {
 namespace {

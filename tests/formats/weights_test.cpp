@@ -2,12 +2,12 @@
 #include <numeric>
 
 #include "core/arithmetic.hpp"
-#include "support/files.hpp"
 #include "formats/model_file.hpp"
 #include "formats/safetensors_writer.hpp"
 #include "formats/strided_copy.hpp"
 #include "model/weights/weight_reader.hpp"
 #include "support/catch.hpp"
+#include "support/files.hpp"
 #include "support/scratch_folder.hpp"
 
 namespace finetune::test {

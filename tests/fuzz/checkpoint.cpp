@@ -2,10 +2,10 @@
 // manage, unless a fourth part gives the list.
 #include "checkpoint/checkpoint.hpp"
 
-#include "harness.hpp"
-#include "report/html_report.hpp"
 #include "checkpoint/metrics_file.hpp"
+#include "harness.hpp"
 #include "plan/planner.hpp"
+#include "report/html_report.hpp"
 #include "run/resume.hpp"
 
 namespace finetune::fuzz {

@@ -1,9 +1,9 @@
 // A model's name, and the headers of the hub that are parsed: ETag, Retry-After, RateLimit and Date.
 #include "core/error.hpp"
+#include "formats/model_file.hpp"
 #include "harness.hpp"
 #include "hub/etag.hpp"
 #include "hub/hub_name.hpp"
-#include "formats/model_file.hpp"
 #include "hub/retry_after.hpp"
 
 namespace finetune::fuzz {

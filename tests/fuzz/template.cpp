@@ -1,8 +1,8 @@
 // A chat template, rendered on a conversation that has tools, calls and reasoning.
 #include <nlohmann/json.hpp>
 
-#include "harness.hpp"
 #include "chat/chat_template.hpp"
+#include "harness.hpp"
 
 namespace finetune::fuzz {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <array>
 
+#include "chat/chat_template.hpp"
 #include "core/error.hpp"
 #include "harness.hpp"
-#include "chat/chat_template.hpp"
 
 namespace finetune::fuzz {
 namespace {

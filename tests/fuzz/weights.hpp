@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/error.hpp"
-#include "harness.hpp"
 #include "formats/tensor_index.hpp"
+#include "harness.hpp"
 #include "model/weights/weight_reader.hpp"
 
 namespace finetune::fuzz {

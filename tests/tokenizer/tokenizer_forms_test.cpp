@@ -2,8 +2,8 @@
 #include <random>
 #include <utility>
 
-#include "tokenizer/tokenizer_support.hpp"
 #include "support/catch.hpp"
+#include "tokenizer/tokenizer_support.hpp"
 
 namespace finetune::test {
 namespace {

@@ -2,11 +2,11 @@
 #include <random>
 #include <thread>
 
-#include "tokenizer/tokenizer_support.hpp"
 #include "support/catch.hpp"
 #include "tokenizer/bpe/byte_level.hpp"
 #include "tokenizer/bpe/merge_table.hpp"
 #include "tokenizer/tokenizer.hpp"
+#include "tokenizer/tokenizer_support.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune::test {

@@ -8,8 +8,8 @@
 
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
-#include "cpu/simd/simd.hpp"
 #include "cpu/runtime/tiles.hpp"
+#include "cpu/simd/simd.hpp"
 
 namespace finetune::cpu {
 namespace {

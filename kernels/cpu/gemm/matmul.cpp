@@ -3,8 +3,8 @@
 #include "core/error.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
-#include "cpu/simd/simd.hpp"
 #include "cpu/runtime/tiles.hpp"
+#include "cpu/simd/simd.hpp"
 
 namespace finetune::cpu {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "backend/backend.hpp"
-#include "cuda/runtime/handles.hpp"
 #include "cuda/gemm/cublas.hpp"
+#include "cuda/runtime/handles.hpp"
 #include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/uploader.hpp"
 

@@ -4,8 +4,8 @@
 #include "backend/cuda_module.hpp"
 #include "core/error.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
-#include "cuda/runtime/nccl_communicator.hpp"
 #include "cuda/runtime/kernel_list.hpp"
+#include "cuda/runtime/nccl_communicator.hpp"
 #include "cuda/runtime/status.hpp"
 
 namespace finetune::cuda {

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

@@ -1,8 +1,8 @@
 // JSON as a template's values.
 #pragma once
 
-#include "core/json.hpp"
 #include "chat/jinja/value.hpp"
+#include "core/json.hpp"
 
 namespace finetune::jinja {
 

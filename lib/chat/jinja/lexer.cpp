@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
-#include "core/error.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune::jinja {

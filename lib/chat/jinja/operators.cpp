@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/formatting.hpp"
 #include "chat/jinja/printing.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

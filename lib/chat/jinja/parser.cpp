@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <initializer_list>
 
-#include "core/error.hpp"
 #include "chat/jinja/expression_parser.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

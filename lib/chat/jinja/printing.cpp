@@ -4,9 +4,9 @@
 #include <cmath>
 #include <vector>
 
-#include "core/error.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune::jinja {

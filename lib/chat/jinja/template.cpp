@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
-#include "core/wording.hpp"
 #include "chat/jinja/builtins/arguments.hpp"
 #include "chat/jinja/printing.hpp"
 #include "chat/jinja/scope.hpp"
+#include "core/error.hpp"
+#include "core/wording.hpp"
 
 namespace finetune::jinja {
 namespace {

@@ -1,9 +1,9 @@
 #include "data/examples/chat.hpp"
 
+#include "chat/chat_template.hpp"
 #include "core/error.hpp"
 #include "data/examples/message.hpp"
 #include "data/examples/tool_calls.hpp"
-#include "chat/chat_template.hpp"
 
 namespace finetune {
 namespace {
@@ -166,12 +166,6 @@ Chat read_chat(Fields& row, RowKind kind, const ChatTemplate& chat_template) {
 
 std::string take_system_prompt(Fields& row) {
   return row.take_optional_text(row.spelling({"system", "system_prompt", "system_message"}));
-}
-
-std::string_view content_of(const Json& message) {
-  const auto content = message.find("content");
-  if (content == message.end() || !content->is_string()) return {};
-  return content->get_ref<const std::string&>();
 }
 
 }  // namespace finetune

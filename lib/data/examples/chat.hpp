@@ -3,12 +3,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/json.hpp"
+#include "chat/rendering.hpp"
 #include "data/readers/fields.hpp"
 
 namespace finetune {
-
-class ChatTemplate;
 
 struct Chat {
   // Each has a "role", and a "content" that is a string unless it only calls tools. Calls are as read_tool_calls makes
@@ -28,8 +26,5 @@ Chat read_chat(Fields& row, RowKind kind, const ChatTemplate& chat_template);
 
 // A system prompt that is a field of the row. Empty if there is none.
 std::string take_system_prompt(Fields& row);
-
-// Empty for a message with no text.
-std::string_view content_of(const Json& message);
 
 }  // namespace finetune

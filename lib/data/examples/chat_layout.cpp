@@ -1,9 +1,9 @@
 #include "data/examples/chat_layout.hpp"
 
-#include "core/error.hpp"
-#include "data/examples/chat.hpp"
 #include "chat/chat_fitting.hpp"
 #include "chat/turn_layout.hpp"
+#include "core/error.hpp"
+#include "data/examples/chat.hpp"
 
 namespace finetune {
 namespace {

@@ -4,9 +4,9 @@
 // of earlier answers and Mistral's moves the system prompt to the last question, so there a chat gives several texts.
 #pragma once
 
+#include "chat/chat_template.hpp"
 #include "data/examples/model_tokens.hpp"
 #include "data/examples/token_locator.hpp"
-#include "chat/chat_template.hpp"
 
 namespace finetune {
 

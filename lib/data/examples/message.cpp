@@ -5,10 +5,10 @@
 #include <map>
 
 #include "core/error.hpp"
+#include "data/examples/tool_calls.hpp"
 #include "data/readers/fields.hpp"
 #include "data/readers/literal.hpp"
 #include "data/readers/text_stream.hpp"
-#include "data/examples/tool_calls.hpp"
 
 namespace finetune {
 namespace {
@@ -187,15 +187,6 @@ ReadMessage read_message(const Json& given, bool flat_calls, const std::string& 
     throw InputError(R"({} is a JSON {}; write it as {{"role": ..., "content": ...}})", where, given.type_name());
   }
   return MessageReader(given, flat_calls, where).read();
-}
-
-bool spells_messages(std::string_view text) {
-  text = without_blanks(text);
-  if (!text.starts_with('[') || !without_blanks(text.substr(1)).starts_with('{')) return false;
-  const auto has_key = [&](std::string_view key) {
-    return text.find(fmt::format("\"{}\"", key)) != text.npos || text.find(fmt::format("'{}'", key)) != text.npos;
-  };
-  return (has_key("role") && (has_key("content") || has_key("tool_calls"))) || (has_key("from") && has_key("value"));
 }
 
 }  // namespace finetune

@@ -17,7 +17,4 @@ struct ReadMessage {
 // Fields that have no meaning here stay in the message, for the template. `flat_calls` is as in read_tool_calls.
 ReadMessage read_message(const Json& given, bool flat_calls, const std::string& where);
 
-// Whether text opens as a list of messages, in JSON or Python's repr.
-bool spells_messages(std::string_view text);
-
 }  // namespace finetune

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "data/examples/chat.hpp"
 #include "data/examples/unprinted_fields.hpp"
-#include "chat/chat_template_files.hpp"
 
 namespace finetune {
 namespace {

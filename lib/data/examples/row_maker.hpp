@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "data/examples/chat_layout.hpp"
-#include "data/findings.hpp"
 #include "data/examples/id_rows.hpp"
+#include "data/findings.hpp"
 #include "data/readers/records.hpp"
 
 namespace finetune {

@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/strict_json.hpp"
+#include "data/readers/text_stream.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune {
@@ -130,6 +131,15 @@ Json parse_literal(std::string_view text, const std::string& where) {
   if (Json::accept(json)) return parse_strict_json(json, where);
   throw InputError("{} holds {:.60}, which is not valid JSON or a Python value; fix or remove the row", where,
                    dump_json(text));
+}
+
+bool spells_messages(std::string_view text) {
+  text = without_blanks(text);
+  if (!text.starts_with('[') || !without_blanks(text.substr(1)).starts_with('{')) return false;
+  const auto has_key = [&](std::string_view key) {
+    return text.find(fmt::format("\"{}\"", key)) != text.npos || text.find(fmt::format("'{}'", key)) != text.npos;
+  };
+  return (has_key("role") && (has_key("content") || has_key("tool_calls"))) || (has_key("from") && has_key("value"));
 }
 
 }  // namespace finetune

@@ -8,4 +8,7 @@ namespace finetune {
 // `where` opens the message of the InputError for text that is neither.
 Json parse_literal(std::string_view text, const std::string& where);
 
+// Whether text opens as a list of messages, in JSON or Python's repr.
+bool spells_messages(std::string_view text);
+
 }  // namespace finetune

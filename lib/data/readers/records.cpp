@@ -7,7 +7,6 @@
 #include "core/strict_json.hpp"
 #include "data/readers/fields.hpp"
 #include "data/readers/literal.hpp"
-#include "data/examples/message.hpp"
 #include "data/readers/table.hpp"
 
 namespace finetune {

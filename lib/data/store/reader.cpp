@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "chat/chat_template.hpp"
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "data/readers/byte_stream.hpp"
 #include "data/store/token_cache.hpp"
-#include "chat/chat_template.hpp"
 
 namespace finetune {
 namespace {

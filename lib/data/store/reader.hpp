@@ -1,9 +1,9 @@
 // From the user's files to rows of tokens.
 #pragma once
 
-#include "data/readers/data_files.hpp"
 #include "data/examples/model_tokens.hpp"
 #include "data/read_options.hpp"
+#include "data/readers/data_files.hpp"
 #include "data/rows.hpp"
 
 namespace finetune {

@@ -5,8 +5,8 @@
 #include "core/host.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
-#include "data/store/ordered_work.hpp"
 #include "data/examples/row_maker.hpp"
+#include "data/store/ordered_work.hpp"
 
 namespace finetune {
 namespace {

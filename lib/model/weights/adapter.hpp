@@ -9,6 +9,8 @@
 
 namespace finetune {
 
+constexpr int64_t kDefaultLoraRank = 16;
+
 // An adapted layer computes with W + scale * B A, where A is [rank, inputs] and B is [outputs, rank].
 struct LoraSpec {
   int64_t rank = 0;

@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "model/linear_shapes.hpp"
 #include "model/weights/model_weights.hpp"
-#include "chat/chat_template_files.hpp"
 
 namespace finetune {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "model/weights/adapter.hpp"
 #include "model/spec.hpp"
+#include "model/weights/adapter.hpp"
 
 namespace finetune {
 

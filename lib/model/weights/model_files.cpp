@@ -4,12 +4,12 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "chat/chat_template_files.hpp"
 #include "core/json.hpp"
 #include "formats/model_file.hpp"
-#include "model/weights/generation_keys.hpp"
-#include "model/linear_shapes.hpp"
 #include "model/families/model_config.hpp"
-#include "chat/chat_template_files.hpp"
+#include "model/linear_shapes.hpp"
+#include "model/weights/generation_keys.hpp"
 
 namespace finetune {
 namespace {

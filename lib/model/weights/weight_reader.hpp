@@ -5,15 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/dtype.hpp"
+#include "formats/safetensors_writer.hpp"
 #include "hub/model_source.hpp"
 
 namespace finetune {
-
-struct StoredTensor {
-  DType dtype = DType::f32;
-  std::vector<int64_t> shape;
-};
 
 class WeightReader {
  public:

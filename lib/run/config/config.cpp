@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "core/error.hpp"
 #include "chat/chat_template.hpp"
 #include "chat/chat_template_files.hpp"
+#include "core/error.hpp"
 #include "run/config/settings.hpp"
 
 namespace finetune {

@@ -2,10 +2,10 @@
 // has settled them.
 #pragma once
 
+#include "checkpoint/output_names.hpp"
 #include "data/store/reader.hpp"
 #include "devices/team.hpp"
-#include "train/layout.hpp"
-#include "checkpoint/output_names.hpp"
+#include "plan/planner.hpp"
 #include "train/schedule.hpp"
 
 namespace finetune {
@@ -46,17 +46,6 @@ struct OptimizerConfig {
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;
 };
-
-// What the user fixed. The planner chooses the rest.
-struct MemoryConfig {
-  std::optional<Shard> shard;
-  std::optional<bool> offload;
-  std::optional<int64_t> recomputed_blocks;  // may exceed the model's
-  std::optional<int64_t> micro_batch_size;
-  std::optional<int64_t> limit_bytes;
-};
-
-constexpr int64_t kDefaultLoraRank = 16;
 
 struct LoraConfig {
   int64_t rank = 0;

@@ -4,9 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "chat/chat_template_files.hpp"
 #include "core/json.hpp"
 #include "formats/checksums.hpp"
-#include "chat/chat_template_files.hpp"
 #include "run/config/settings.hpp"
 
 namespace finetune {
@@ -146,31 +146,6 @@ Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial) 
   if (!job.source.is_folder()) inputs.commits["model"] = job.source.commit();
   if (job.adapter && !job.adapter->source.is_folder()) {
     inputs.commits["lora.init"] = job.adapter->source.commit();
-  }
-  return inputs;
-}
-
-void add_inputs(Json& record, const Inputs& inputs) {
-  record["inputs"] = inputs.fingerprints;
-  record["commits"] = inputs.commits;
-  for (const auto& [key, files] : inputs.files) {
-    Json& list = record["input_files"][key] = Json::array();
-    for (const InputFile& file : files) list.push_back({{"name", file.name}, {"checksum", file.checksum}});
-  }
-}
-
-Inputs read_inputs(const JsonNode& record) {
-  Inputs inputs;
-  const auto texts_into = [](std::map<std::string, std::string>& texts) {
-    return [&texts](const std::string& key, const JsonNode& text) { texts[key] = text.text(); };
-  };
-  record.at("inputs").for_each_member(texts_into(inputs.fingerprints));
-  if (const auto commits = record.find("commits")) commits->for_each_member(texts_into(inputs.commits));
-  if (const auto lists = record.find("input_files")) {
-    lists->for_each_member([&](const std::string& key, const JsonNode& list) {
-      std::vector<InputFile>& files = inputs.files[key];
-      for (const JsonNode& file : list.items()) files.push_back({file.at("name").text(), file.at("checksum").text()});
-    });
   }
   return inputs;
 }

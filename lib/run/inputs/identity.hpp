@@ -2,40 +2,14 @@
 // not by their paths, so everything may be moved.
 #pragma once
 
-#include <map>
-
-#include "formats/json_node.hpp"
+#include "checkpoint/inputs.hpp"
 #include "run/inputs/corpus.hpp"
 
 namespace finetune {
 
-struct InputFile {
-  std::string name;
-  std::string checksum;
-};
-
-// Each is by the config key that names the input, or else by "tokenizer".
-struct Inputs {
-  using Files = std::map<std::string, std::vector<InputFile>>;
-
-  std::map<std::string, std::string> fingerprints;  // of the weights, and of the rows as they were read
-  std::map<std::string, std::string> commits;       // of those that came from the hub
-  Files files;                                      // that the rows were read from. The first release recorded none
-};
-
 Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial);
 // Those of the data alone, which need no model.
 Inputs::Files data_files_of(const DataFiles& train, const DataFiles& eval);
-
-// As keys of checkpoint.json and summary.json.
-void add_inputs(Json& record, const Inputs& inputs);
-Inputs read_inputs(const JsonNode& record);
-
-// A run as it was stored, or as it is asked for now.
-struct RunIdentity {
-  std::string config;
-  Inputs inputs;
-};
 
 // These say what differs, if anything does, as a phrase for a message. The run's length is not compared.
 std::optional<std::string> changed_setting(const std::string& config_then, const std::string& config_now);

@@ -1,9 +1,9 @@
 #include "run/inputs/run_data.hpp"
 
+#include "checkpoint/output_names.hpp"
 #include "core/pipes.hpp"
 #include "data/store/token_cache.hpp"
 #include "run/config/defaults.hpp"
-#include "checkpoint/output_names.hpp"
 
 namespace finetune {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "core/wording.hpp"
 #include "checkpoint/optimizer_file.hpp"
+#include "core/wording.hpp"
 
 namespace finetune {
 namespace {

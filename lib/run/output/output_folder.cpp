@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "core/log.hpp"
 #include "checkpoint/checkpoint_folder.hpp"
 #include "checkpoint/own_files.hpp"
+#include "core/log.hpp"
 
 namespace finetune {
 namespace {

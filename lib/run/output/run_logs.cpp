@@ -1,9 +1,9 @@
 #include "run/output/run_logs.hpp"
 
-#include "core/log.hpp"
-#include "report/html_report.hpp"
 #include "checkpoint/metrics_file.hpp"
 #include "checkpoint/own_files.hpp"
+#include "core/log.hpp"
+#include "report/html_report.hpp"
 
 namespace finetune {
 namespace {

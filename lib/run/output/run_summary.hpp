@@ -1,10 +1,11 @@
 // A run's facts, for report.html and summary.json.
 #pragma once
 
+#include "checkpoint/checkpoint_record.hpp"
 #include "core/json.hpp"
 #include "formats/checksums.hpp"
-#include "checkpoint/checkpoint_record.hpp"
 #include "plan/planner.hpp"
+#include "run/inputs/corpus.hpp"
 
 namespace finetune {
 

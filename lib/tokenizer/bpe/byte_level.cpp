@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "unicode/utf8.hpp"
 #include "tokenizer/word_splitting.hpp"
+#include "unicode/utf8.hpp"
 
 namespace finetune {
 namespace {

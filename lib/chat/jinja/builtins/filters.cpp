@@ -4,13 +4,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/builtins/formatting.hpp"
 #include "chat/jinja/json_values.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/printing.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune::jinja {

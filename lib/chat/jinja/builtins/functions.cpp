@@ -3,11 +3,11 @@
 #include <ctime>
 #include <vector>
 
-#include "core/error.hpp"
-#include "core/wording.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/printing.hpp"
+#include "core/error.hpp"
+#include "core/wording.hpp"
 
 namespace finetune::jinja {
 namespace {

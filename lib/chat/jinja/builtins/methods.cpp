@@ -1,9 +1,9 @@
 // The methods of dicts, lists and loops.
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/operators.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

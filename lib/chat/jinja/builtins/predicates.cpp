@@ -1,8 +1,8 @@
 // Jinja's tests: what follows "is".
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/printing.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

@@ -3,11 +3,11 @@
 #include <charconv>
 #include <vector>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/printing.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 
 namespace finetune::jinja {
 namespace {

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/error.hpp"
 #include "chat/jinja/builtins/builtins.hpp"
 #include "chat/jinja/builtins/formatting.hpp"
 #include "chat/jinja/operators.hpp"
 #include "chat/jinja/strings.hpp"
+#include "core/error.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune::jinja {
