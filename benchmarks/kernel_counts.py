@@ -33,7 +33,7 @@ MEMORY_BOUND = [
     "residual_backward",
     "activation",
     "activation_backward",
-    "rotate",
+    "rope",
     "cross_entropy",
     "gradient_norm",
     "adamw",
@@ -152,7 +152,7 @@ def main() -> int:
     attention: Table = {}
     for operation in arguments.only or dict.fromkeys(MEMORY_BOUND + ATTENTION):
         for config in configs:
-            if operation == "rotate" and "rope_theta" not in config:
+            if operation == "rope" and "rope_theta" not in config:
                 traffic.setdefault(f"`{operation}`", []).append(Figure("unused"))
                 continue
             counts = count_operation(build, arguments.card, operation, config)

@@ -66,7 +66,7 @@ void add_device(CLI::App& command, DeviceOptions& options) {
              {{"fp32", DType::f32}, {"fp16", DType::f16}, {"bf16", DType::bf16}},
              "Of the weights and the matrix products");
   command.add_option("--threads", options.request.threads, "CPU threads; by default one for each core")
-      ->check(within(1, kMostThreads, fmt::format("from 1 to {}", kMostThreads)));
+      ->check(within(1, kMaxThreads, fmt::format("from 1 to {}", kMaxThreads)));
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {

@@ -13,7 +13,7 @@
 namespace finetune {
 namespace {
 
-// Enough to keep the products efficient.
+// Enough to keep the GEMMs efficient.
 constexpr int64_t kScoredAtOnce = 2048;
 
 struct Score {
@@ -29,7 +29,7 @@ struct Score {
 
 Score score(const ModelChoice& choice, const EvalOptions& options, Backend& device) {
   ChosenModel chosen(choice);
-  ModelTokens tokens(chosen.tokenizer_source(), chosen.spec.vocabulary, chosen.spec.end_tokens);
+  ModelTokens tokens(chosen.tokenizer_source(), chosen.spec.vocab_size, chosen.spec.end_tokens);
   ReadOptions read = options.read;
   read.model_length = chosen.spec.trained_length;
   const bool is_set = read.sequence_length > 0;

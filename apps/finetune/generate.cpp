@@ -59,7 +59,7 @@ class Responder {
   explicit Responder(const GenerateOptions& options)
       : options_(options),
         chosen_(options.choice),
-        tokens_(chosen_.tokenizer_source(), chosen_.spec.vocabulary, chosen_.spec.end_tokens),
+        tokens_(chosen_.tokenizer_source(), chosen_.spec.vocab_size, chosen_.spec.end_tokens),
         generation_(generation_options(options, chosen_.tokenizer_source())),
         window_(chosen_.spec.trained_length) {
     if (options.interactive) window_ = std::min(window_, kInteractiveWindow);

@@ -83,8 +83,8 @@ class Backend {
   virtual void swiglu(Tensor out, Tensor gate, Tensor up) = 0;
   // Replaces `gate` and `up` by their gradients. One dtype.
   virtual void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) = 0;
-  // Turns every head of `x` in place. The inverse rotation is the backward pass.
-  virtual void rotate(Tensor x, const Rotation& rotation) = 0;
+  // Applies RoPE to every head of `x` in place. The inverse rotation is the backward pass.
+  virtual void rope(Tensor x, const Rope& rope) = 0;
   // Expands the NF4 vector of backend/nf4.hpp. `out` is whole blocks; `codes` is uint8 and `scales` is fp32. All are
   // vectors, and `out` and `codes` start on 16 bytes.
   virtual void dequantise(Tensor out, Tensor codes, Tensor scales) = 0;
@@ -92,25 +92,25 @@ class Backend {
   // --- Rows ---
 
   // out[t] = scale * table[indices[t] - first_row], or += that. `out` is fp32.
-  virtual void gather_rows(Tensor out, Tensor table, const RowChoice& choice, Write write) = 0;
+  virtual void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) = 0;
   // table[indices[t] - first_row] += scale * rows[t]. Both are fp32.
-  virtual void scatter_add_rows(Tensor table, Tensor rows, const RowChoice& choice) = 0;
+  virtual void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) = 0;
   // Normalises each row of the fp32 `x`. `statistics` is dense fp32 [rows, 2]: the mean and 1 / deviation.
   virtual void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) = 0;
   // Adds to `x_gradient` and to `gradients`. Everything is fp32.
   virtual void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                              Tensor x, const Norm& norm) = 0;
 
-  // --- Products ---
+  // --- GEMMs ---
 
   // out = scale * op(a) op(b) + bias, or += that. `a` and `b` share a dtype; `out` has that dtype or fp32.
   // The CPU also takes an fp32 `a` with a 16-bit `b`.
-  virtual void matmul(Tensor out, Tensor a, Tensor b, const Product& product) = 0;
-  // `out` is shaped and typed like q. `log_sums` is dense fp32 [queries, heads]: log(sum(exp(scaled scores))).
-  virtual void attention(Tensor out, Tensor log_sums, const Attention& attention) = 0;
-  // Replaces `gradients`; needs as many keys as queries. `scratch` is like `log_sums`, and the rest is typed like q.
+  virtual void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) = 0;
+  // `out` is shaped and typed like q. `lse` is dense fp32 [queries, heads]: log(sum(exp(scaled scores))).
+  virtual void attention(Tensor out, Tensor lse, const Attention& attention) = 0;
+  // Replaces `gradients`; needs as many keys as queries. `scratch` is like `lse`, and the rest is typed like q.
   virtual void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
-                                  Tensor log_sums, const Attention& attention) = 0;
+                                  Tensor lse, const Attention& attention) = 0;
 
   // --- Reductions, the loss and the update ---
 
@@ -118,10 +118,10 @@ class Backend {
   virtual void add_column_sums(Tensor sums, Tensor x) = 0;
   // total[0] += the sum over the dense `x`. Both are fp32.
   virtual void add_sum(Tensor total, Tensor x, Summand summand) = 0;
-  // losses[t] = -log softmax(logits[t, :vocabulary])[targets[t]], with fp32 `losses` and `logits` and int32 `targets`.
+  // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and `logits` and int32 `targets`.
   // `gradient`, if present, is shaped like `logits` and gets scale * (softmax - one-hot), with zeros in the columns
-  // from `vocabulary` on. An fp32 `gradient` may be `logits` itself.
-  virtual void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+  // from `vocab_size` on. An fp32 `gradient` may be `logits` itself.
+  virtual void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                              float scale) = 0;
   // Updates the fp32 vector `master` from the fp32 `gradient`. `working`, if present, gets the result in 16 bits.
   // All start on 16 bytes.

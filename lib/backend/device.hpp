@@ -34,8 +34,8 @@ inline int64_t workspace_bytes(const DeviceInfo& device) {
 
 // The CUDA attention kernels take head sizes that are multiples of the first, up to the second.
 constexpr int64_t kCudaHeadSizeMultiple = 8;
-constexpr int64_t kCudaLargestHeadSize = 128;
+constexpr int64_t kCudaMaxHeadSize = 128;
 // The CPU's take any up to this.
-constexpr int64_t kCpuLargestHeadSize = 512;
+constexpr int64_t kCpuMaxHeadSize = 512;
 
 }  // namespace finetune

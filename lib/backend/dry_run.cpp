@@ -27,10 +27,10 @@ Allocation DryRunBackend::allocate(int64_t, Place) {
   return {reinterpret_cast<void*>(std::uintptr_t{1} << 32), [](void*) {}};
 }
 
-void DryRunBackend::matmul(Tensor out, Tensor a, Tensor b, const Product& product) {
-  const auto depth = static_cast<double>(product.transpose_a ? a.rows : a.cols);
+void DryRunBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
+  const auto depth = static_cast<double>(args.transpose_a ? a.rows : a.cols);
   seconds_ += 2 * depth * static_cast<double>(out.elements()) / rates_of(info_, a.dtype).flops;
-  charge({out, a, b, product.write == Write::add ? out : Tensor{}});
+  charge({out, a, b, args.write == Write::add ? out : Tensor{}});
 }
 
 void DryRunBackend::charge(std::initializer_list<Tensor> touched) {

@@ -42,18 +42,18 @@ class DryRunBackend final : public Backend {
   void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override {
     charge({gate, gate, up, up, out_gradient});
   }
-  void rotate(Tensor x, const Rotation&) override { charge({x, x}); }
+  void rope(Tensor x, const Rope&) override { charge({x, x}); }
   void dequantise(Tensor out, Tensor codes, Tensor scales) override { charge({out, codes, scales}); }
 
-  void gather_rows(Tensor out, Tensor, const RowChoice&, Write) override { charge({out}); }
-  void scatter_add_rows(Tensor, Tensor rows, const RowChoice&) override { charge({rows}); }
+  void gather_rows(Tensor out, Tensor, const RowIndex&, Write) override { charge({out}); }
+  void scatter_add_rows(Tensor, Tensor rows, const RowIndex&) override { charge({rows}); }
   void norm(Tensor out, Tensor, Tensor x, const Norm&) override { charge({out, x}); }
   void norm_backward(Tensor x_gradient, const NormGradients&, Tensor out_gradient, Tensor, Tensor x,
                      const Norm&) override {
     charge({x_gradient, x_gradient, out_gradient, x});
   }
 
-  void matmul(Tensor out, Tensor a, Tensor b, const Product& product) override;
+  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override;
   void attention(Tensor out, Tensor, const Attention& attention) override { charge({out, attention.q, attention.k}); }
   void attention_backward(const AttentionGradients& gradients, Tensor, Tensor out_gradient, Tensor, Tensor,
                           const Attention&) override {

@@ -11,7 +11,7 @@ enum class Write { replace, add };
 
 // Picks a row of a table for each token. The table may be a slice: it then holds the rows from `first_row` on, and
 // tokens whose index lies outside it are left alone.
-struct RowChoice {
+struct RowIndex {
   Tensor indices;  // int32, one per token
   Tensor order;    // int32: the tokens, stably sorted by index. Only scatters need it
   int64_t first_row = 0;
@@ -51,7 +51,7 @@ struct NormGradients {
   Tensor bias;
 };
 
-struct Product {
+struct GemmArgs {
   bool transpose_a = false;
   bool transpose_b = false;
   Write write = Write::replace;
@@ -67,8 +67,8 @@ struct Biased {
 
 enum class Activation { gelu_tanh, gelu_erf, relu };
 
-// Rotary positions. Within each head, elements j and j + head_size / 2 turn as a pair by the j-th angle.
-struct Rotation {
+// RoPE. Within each head, elements j and j + head_size / 2 rotate as a pair by the j-th angle.
+struct Rope {
   Tensor table;      // fp32 [positions, head_size]: a position's cosines, then its sines
   Tensor positions;  // int32, one per token
   bool inverse = false;
@@ -77,14 +77,14 @@ struct Rotation {
 // Causal attention over a flat list of tokens, with scores scaled by 1 / sqrt(head_size).
 //
 // Query i sits at key number `i + k.rows - q.rows` (a KV cache has more keys than queries). It sees that key and the
-// reach[i] keys before it, which is how rows of unequal length share a batch with no padding. The first key a query
-// sees never comes before that of the query ahead of it.
+// window_left[i] keys before it, which is how rows of unequal length share a batch with no padding. The first key a
+// query sees never comes before that of the query ahead of it.
 //
 // q has heads * head_size columns. k and v may have fewer heads, each serving that many neighbouring query heads.
 // For dropout, the stream is the query's head and the index is how far the key lies behind the query.
 struct Attention {
-  Tensor q, k, v;  // one dtype; usually column slices of a wider matrix
-  Tensor reach;    // int32, one per query
+  Tensor q, k, v;      // one dtype; usually column slices of a wider matrix
+  Tensor window_left;  // int32, one per query
   int64_t head_size = 0;
   Dropout dropout = {};
 

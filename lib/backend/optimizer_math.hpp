@@ -17,7 +17,7 @@ struct UpdateRule {
         first_rate(static_cast<float>(1 - step.beta1)),
         beta2(static_cast<float>(step.beta2)),
         second_rate(static_cast<float>(1 - step.beta2)),
-        shrink(static_cast<float>(1 - step.learning_rate * step.weight_decay)),
+        rescale(static_cast<float>(1 - step.learning_rate * step.weight_decay)),
         step_size(static_cast<float>(step.learning_rate / (1 - std::pow(step.beta1, static_cast<double>(step.step))))),
         root_correction(static_cast<float>(1 / std::sqrt(1 - std::pow(step.beta2, static_cast<double>(step.step))))) {}
 
@@ -26,7 +26,7 @@ struct UpdateRule {
     const float gradient = raw_gradient * gradient_scale;
     first += first_rate * (gradient - first);
     second = beta2 * second + second_rate * gradient * gradient;
-    return weight * shrink - step_size * first / (sqrtf(second) * root_correction + epsilon);
+    return weight * rescale - step_size * first / (sqrtf(second) * root_correction + epsilon);
   }
 
   FINETUNE_HOST_DEVICE float adagrad(float weight, float raw_gradient, float& sum) const {
@@ -36,7 +36,7 @@ struct UpdateRule {
   }
 
   float gradient_scale, learning_rate, weight_decay, epsilon;
-  float first_rate, beta2, second_rate, shrink, step_size, root_correction;
+  float first_rate, beta2, second_rate, rescale, step_size, root_correction;
 };
 
 // 8-bit moments. A block's scale is its largest magnitude, and a code is a root of the ratio to that scale, which

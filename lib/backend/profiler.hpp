@@ -17,7 +17,7 @@ struct OperationTime {
 
 struct Profile {
   std::map<std::string_view, OperationTime> operations;
-  double product_flops = 0;
+  double gemm_flops = 0;
 };
 
 class Profiler final : public Backend {
@@ -54,14 +54,14 @@ class Profiler final : public Backend {
   void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override {
     time("swiglu_backward", &Backend::swiglu_backward, gate, up, out_gradient);
   }
-  void rotate(Tensor x, const Rotation& rotation) override { time("rotate", &Backend::rotate, x, rotation); }
+  void rope(Tensor x, const Rope& rope) override { time("rotate", &Backend::rope, x, rope); }
   void dequantise(Tensor out, Tensor codes, Tensor scales) override {
     time("dequantise", &Backend::dequantise, out, codes, scales);
   }
-  void gather_rows(Tensor out, Tensor table, const RowChoice& choice, Write write) override {
+  void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override {
     time("gather_rows", &Backend::gather_rows, out, table, choice, write);
   }
-  void scatter_add_rows(Tensor table, Tensor rows, const RowChoice& choice) override {
+  void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override {
     time("scatter_add_rows", &Backend::scatter_add_rows, table, rows, choice);
   }
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override {
@@ -71,19 +71,18 @@ class Profiler final : public Backend {
                      Tensor x, const Norm& norm) override {
     time("norm_backward", &Backend::norm_backward, x_gradient, gradients, out_gradient, statistics, x, norm);
   }
-  void attention(Tensor out, Tensor log_sums, const Attention& attention) override {
-    time("attention", &Backend::attention, out, log_sums, attention);
+  void attention(Tensor out, Tensor lse, const Attention& attention) override {
+    time("attention", &Backend::attention, out, lse, attention);
   }
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
-                          Tensor log_sums, const Attention& attention) override {
-    time("attention_backward", &Backend::attention_backward, gradients, scratch, out_gradient, out, log_sums,
-         attention);
+                          Tensor lse, const Attention& attention) override {
+    time("attention_backward", &Backend::attention_backward, gradients, scratch, out_gradient, out, lse, attention);
   }
   void add_column_sums(Tensor sums, Tensor x) override { time("add_column_sums", &Backend::add_column_sums, sums, x); }
   void add_sum(Tensor total, Tensor x, Summand summand) override {
     time("add_sum", &Backend::add_sum, total, x, summand);
   }
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                      float scale) override {
     time("cross_entropy", &Backend::cross_entropy, losses, gradient, logits, targets, vocabulary, scale);
   }
@@ -91,10 +90,10 @@ class Profiler final : public Backend {
               const OptimizerStep& step) override {
     time("update", &Backend::update, master, working, gradient, state, step);
   }
-  void matmul(Tensor out, Tensor a, Tensor b, const Product& product) override {
-    profile_.product_flops +=
-        2 * static_cast<double>(out.elements()) * static_cast<double>(product.transpose_a ? a.rows : a.cols);
-    time("matmul", &Backend::matmul, out, a, b, product);
+  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override {
+    profile_.gemm_flops +=
+        2 * static_cast<double>(out.elements()) * static_cast<double>(args.transpose_a ? a.rows : a.cols);
+    time("matmul", &Backend::matmul, out, a, b, args);
   }
 
  private:

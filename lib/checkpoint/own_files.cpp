@@ -14,7 +14,7 @@ namespace finetune {
 namespace {
 
 // Reading the weights only to delete them would take minutes, so a large file is judged by its size.
-constexpr int64_t kMostBytesCompared = 64 * kMiB;
+constexpr int64_t kMaxBytesCompared = 64 * kMiB;
 
 bool is_real_folder(const fs::path& path) { return fs::is_directory(fs::symlink_status(path)); }
 bool is_real_file(const fs::path& path) { return fs::is_regular_file(fs::symlink_status(path)); }
@@ -96,7 +96,7 @@ void remove_listed(const fs::path& folder, const Checksums& listed) {
     const fs::path name = entry.path().lexically_relative(folder);
     const auto found = listed.find(name);
     if (found != listed.end() && is_real_file(entry) && std::cmp_equal(entry.file_size(), found->second.bytes) &&
-        (found->second.bytes > kMostBytesCompared || checksum_of_file(entry) == found->second)) {
+        (found->second.bytes > kMaxBytesCompared || checksum_of_file(entry) == found->second)) {
       own.insert(name);
     }
     all_own &= own.contains(name) || (is_real_folder(entry) && !fs::is_empty(entry));

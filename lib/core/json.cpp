@@ -13,9 +13,9 @@ namespace finetune {
 namespace {
 
 // The library copies and prints values by recursion, so a deep one would overflow the stack.
-constexpr size_t kMostNesting = 200;
+constexpr size_t kMaxNesting = 200;
 // Keys are found by a linear search, so filling an object takes quadratic time.
-constexpr size_t kMostKeys = 10'000;
+constexpr size_t kMaxKeys = 10'000;
 
 // The library's own way to watch a parse, a callback, takes quadratic time on a list of objects.
 class Builder final : public nlohmann::json_sax<Json> {
@@ -45,9 +45,9 @@ class Builder final : public nlohmann::json_sax<Json> {
   bool key(string_t& name) override {
     Json& object = *open_.back();
     const size_t keys = object.size();
-    if (keys == kMostKeys) {
+    if (keys == kMaxKeys) {
       throw InputError("{}:{}: a JSON object has more than {}; write rows as a list, or one a line", source_,
-                       first_line_, format_count(kMostKeys, "key"));
+                       first_line_, format_count(kMaxKeys, "key"));
     }
     slot_ = &object[name];
     if (object.size() > keys || !strict_) return true;
@@ -71,8 +71,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   }
 
   bool open(Json empty) {
-    if (open_.size() == kMostNesting) {
-      throw InputError("{}:{}: JSON is nested more than {} deep; flatten it", source_, first_line_, kMostNesting);
+    if (open_.size() == kMaxNesting) {
+      throw InputError("{}:{}: JSON is nested more than {} deep; flatten it", source_, first_line_, kMaxNesting);
     }
     add(std::move(empty));
     open_.push_back(slot_);

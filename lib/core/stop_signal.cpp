@@ -14,7 +14,7 @@ namespace finetune {
 namespace {
 
 // `timeout` and some service managers send one signal twice, which is not a person insisting.
-constexpr double kLeastSecondsBetweenPresses = 0.5;
+constexpr double kMinSecondsBetweenPresses = 0.5;
 
 std::atomic<double> grace = 0;
 std::atomic<double> noted_at = 0;
@@ -42,7 +42,7 @@ extern "C" void grace_is_over(int) {
 
 extern "C" void note(int signal) {
   if (noted != 0) {
-    if (signal == SIGINT && now() - noted_at > kLeastSecondsBetweenPresses) exit_now(signal);
+    if (signal == SIGINT && now() - noted_at > kMinSecondsBetweenPresses) exit_now(signal);
     return;
   }
   noted_at = now();

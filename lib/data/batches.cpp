@@ -9,7 +9,7 @@ namespace finetune {
 namespace {
 
 constexpr int kShuffleRounds = 8;
-constexpr size_t kMostStarts = 1 << 16;
+constexpr size_t kMaxStarts = 1 << 16;
 
 }  // namespace
 
@@ -55,9 +55,9 @@ Order Order::without(std::vector<int64_t> places) const {
 Sequences::Sequences(Rows rows, Order order, int64_t packed_length)
     : rows_(std::move(rows)), order_(std::move(order)), packed_length_(packed_length) {
   for (int64_t place = 0; place < order_.size(); ++size_) {
-    if (starts_.size() == kMostStarts) {
-      for (size_t kept = 0; kept < kMostStarts / 2; ++kept) starts_[kept] = starts_[2 * kept];
-      starts_.resize(kMostStarts / 2);
+    if (starts_.size() == kMaxStarts) {
+      for (size_t kept = 0; kept < kMaxStarts / 2; ++kept) starts_[kept] = starts_[2 * kept];
+      starts_.resize(kMaxStarts / 2);
       stride_ *= 2;
     }
     if (size_ % stride_ == 0) starts_.push_back(place);

@@ -15,7 +15,7 @@ namespace {
 
 // One touch can make this much of a file resident: the kernel maps the neighbouring pages that it has.
 constexpr int64_t kRegionBytes = 2 * kMiB;
-constexpr size_t kMostResidentRegions = 16;
+constexpr size_t kMaxResidentRegions = 16;
 
 }  // namespace
 
@@ -41,7 +41,7 @@ class Rows::Mapping {
   // stay in the system's cache, and rows that point into them stay valid.
   const TokenId* tokens_at(int64_t first) {
     if (regions_.insert(first * int64_t{sizeof(TokenId)} / kRegionBytes).second &&
-        regions_.size() > kMostResidentRegions) {
+        regions_.size() > kMaxResidentRegions) {
       ::madvise(start_, bytes_, MADV_DONTNEED);
       regions_.clear();
     }

@@ -9,7 +9,7 @@
 
 namespace finetune {
 
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 
 struct DeviceRequest {
   std::optional<DeviceKind> kind;  // nothing means a GPU if there is one

@@ -29,7 +29,7 @@ constexpr std::array<Card, 8> kCards{{{"P100", 60, 16270, 15500},
                                       {"L4", 89, 22470, 21650},
                                       {"H100", 90, 81000, 80100}}};
 
-constexpr int kMostCards = 1024;
+constexpr int kMaxCards = 1024;
 
 Hardware on_one_host(DeviceInfo device, int ranks, int64_t capacity) {
   return {std::move(device), ranks, ranks, capacity - (ranks > 1 ? kNcclAllowance : 0), host_memory().available_bytes};
@@ -43,7 +43,7 @@ Hardware named_hardware(const std::string& cards) {
   if (name != cards.data() && (*name == 'x' || *name == 'X')) ++name;
   std::vector<std::string> known;
   for (const Card& card : kCards) {
-    if (strcasecmp(name, card.name) == 0 && count >= 1 && count <= kMostCards) {
+    if (strcasecmp(name, card.name) == 0 && count >= 1 && count <= kMaxCards) {
       const DeviceInfo device{DeviceKind::cuda, card.name, card.total_mib * kMiB, card.compute_capability};
       return on_one_host(device, count, card.capacity_mib * kMiB);
     }

@@ -83,7 +83,7 @@ void Team::connect(const CommunicatorId& id, int rank, int size) {
     communicator_ = owned_communicator_.get();
     check_all_reduce();
     // NCCL takes its buffers on first use, and the plan must see what is left after that.
-    meet();
+    barrier();
   } catch (const RunError& error) {
     abandon_run(start_up_failure(error.what(), ranks_on_host_));
   }
@@ -116,11 +116,11 @@ void Team::start_watching() {
       deadlines_.timeout_seconds, overdue, [this] { communicator_->check_health(); }, abandon_run);
 }
 
-void Team::beat() {
-  if (watchdog_) watchdog_->beat();
+void Team::heartbeat() {
+  if (watchdog_) watchdog_->heartbeat();
 }
 
-int64_t Team::least(int64_t value) {
+int64_t Team::all_min(int64_t value) {
   if (communicator_->size() == 1) return value;
   std::vector<int64_t> values(static_cast<size_t>(communicator_->size()), value);
   const int64_t bytes = std::ssize(values) * int64_t{sizeof value};
@@ -129,21 +129,21 @@ int64_t Team::least(int64_t value) {
   device_->upload(buffer, values.data());
   communicator_->all_gather(buffer);
   device_->download(values.data(), buffer);
-  beat();
+  heartbeat();
   return *std::min_element(values.begin(), values.end());
 }
 
 Hardware Team::hardware() {
   start_watching();
   Hardware shared{device_->info(), communicator_->size()};
-  shared.device.compute_capability = narrow<int>(least(shared.device.compute_capability));
-  shared.device.threads = narrow<int>(most(shared.device.threads));
-  shared.ranks_per_host = narrow<int>(most(ranks_on_host_));
+  shared.device.compute_capability = narrow<int>(all_min(shared.device.compute_capability));
+  shared.device.threads = narrow<int>(all_max(shared.device.threads));
+  shared.ranks_per_host = narrow<int>(all_max(ranks_on_host_));
   // A newer card's workspace may be larger than that of the oldest, for which the plan is made.
   const int64_t room = capacity_of(*device_) - workspace_bytes(device_->info());
-  shared.device_capacity = least(room) + workspace_bytes(shared.device);
-  shared.host_capacity = least(host_memory().available_bytes);
-  shared.integrated = most(is_integrated(*device_) ? 1 : 0) > 0;
+  shared.device_capacity = all_min(room) + workspace_bytes(shared.device);
+  shared.host_capacity = all_min(host_memory().available_bytes);
+  shared.integrated = all_max(is_integrated(*device_) ? 1 : 0) > 0;
   stop_watching();
   return shared;
 }

@@ -13,7 +13,7 @@ struct Deadlines {
   double timeout_seconds = 600;  // with no progress, afterwards
 };
 
-// A rank of several holds this much on its device for `least` and `most`, so that they allocate nothing.
+// A rank of several holds this much on its device for `all_min` and `all_max`, so that they allocate nothing.
 constexpr int64_t exchange_bytes(int ranks) { return ranks > 1 ? round_up(ranks * int64_t{sizeof(int64_t)}, 256) : 0; }
 
 // The constructors for several ranks return once an all-reduce has given the right values.
@@ -27,17 +27,17 @@ class Team {
   Communicator& communicator() { return *communicator_; }
   bool leads() const { return communicator_->rank() == 0; }
 
-  // Starts the deadline. From here on `beat` must be called whenever some work has been done.
+  // Starts the deadline. From here on `heartbeat` must be called whenever some work has been done.
   void start_watching();
   // For work that may rightly take any time, such as a download, and once the last collective is done.
   void stop_watching() { watchdog_.reset(); }
-  void beat();
+  void heartbeat();
 
   // Collectives: every rank gets the same answer. `hardware` keeps a deadline of its own.
-  int64_t least(int64_t value);
-  int64_t most(int64_t value) { return -least(-value); }
+  int64_t all_min(int64_t value);
+  int64_t all_max(int64_t value) { return -all_min(-value); }
   // Returns once every rank has called it.
-  void meet() { least(0); }
+  void barrier() { all_min(0); }
   Hardware hardware();
 
  private:

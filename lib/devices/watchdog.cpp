@@ -12,7 +12,7 @@ Watchdog::Watchdog(double seconds, Error overdue, std::function<void()> check, s
       end_(std::move(end)),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
-void Watchdog::beat() { last_beat_ = Clock::now(); }
+void Watchdog::heartbeat() { last_heartbeat_ = Clock::now(); }
 
 void Watchdog::watch(const std::stop_token& stop) {
   std::mutex mutex;
@@ -24,7 +24,7 @@ void Watchdog::watch(const std::stop_token& stop) {
     } catch (const Error& error) {
       end_(error);
     }
-    if (Clock::now() - last_beat_.load() > patience_) end_(overdue_);
+    if (Clock::now() - last_heartbeat_.load() > patience_) end_(overdue_);
   }
 }
 

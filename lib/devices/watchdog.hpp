@@ -13,11 +13,11 @@ namespace finetune {
 
 class Watchdog {
  public:
-  // Calls `end`, which does not return, with `overdue` if `seconds` pass with no beat, or with the error that the
+  // Calls `end`, which does not return, with `overdue` if `seconds` pass with no heartbeat, or with the error that the
   // periodic `check` throws.
   Watchdog(double seconds, Error overdue, std::function<void()> check, std::function<void(const Error&)> end);
 
-  void beat();
+  void heartbeat();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -28,7 +28,7 @@ class Watchdog {
   Error overdue_;
   std::function<void()> check_;
   std::function<void(const Error&)> end_;
-  std::atomic<Clock::time_point> last_beat_ = Clock::now();
+  std::atomic<Clock::time_point> last_heartbeat_ = Clock::now();
   std::jthread thread_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 std::string architecture_of(const ModelSpec& spec) { return spec.type == "mistral" ? "llama" : spec.type; }
 
-bool scales_by_frequency(const ModelSpec& spec) { return spec.rotary_scaling.low_frequency_factor != 0; }
+bool scales_by_frequency(const ModelSpec& spec) { return spec.rope_scaling.low_frequency_factor != 0; }
 
 // The option that llama.cpp's architecture has no place for, if any.
 const char* missing_option(const ModelSpec& spec, const std::string& architecture) {
@@ -19,7 +19,7 @@ const char* missing_option(const ModelSpec& spec, const std::string& architectur
   if (architecture == "llama") return nullptr;
   if (scales_by_frequency(spec)) return "rope_type llama3";
   if (spec.attention_out_bias) return "attention_bias";
-  const bool wide_heads = spec.heads * spec.head_size != spec.width;
+  const bool wide_heads = spec.heads * spec.head_size != spec.hidden_size;
   return architecture == "qwen2" && wide_heads ? "a head_dim other than hidden_size / num_attention_heads" : nullptr;
 }
 
@@ -37,7 +37,7 @@ void check_expressible(const ModelSpec& spec, const std::string& architecture, s
 }
 
 int64_t faithful_context(const ModelSpec& spec) {
-  if (spec.window == 0 || spec.window >= spec.context) return spec.context;
+  if (spec.window == 0 || spec.window >= spec.max_positions) return spec.max_positions;
   log::warning(
       "llama.cpp has no sliding window for {}, so the file declares a context of {} tokens, within which the window "
       "changes nothing",
@@ -101,9 +101,9 @@ class TensorList {
 // llama.cpp divides each plain frequency by one of these.
 GgufSource frequency_divisors(const ModelSpec& spec) {
   ModelSpec unscaled = spec;
-  unscaled.rotary_scaling = {};
-  const std::vector<double> plain = unscaled.rotary_frequencies();
-  const std::vector<double> scaled = spec.rotary_frequencies();
+  unscaled.rope_scaling = {};
+  const std::vector<double> plain = unscaled.rope_frequencies();
+  const std::vector<double> scaled = spec.rope_frequencies();
   GgufSource source{.tensor = {"rope_freqs.weight", {std::ssize(plain)}}};
   for (size_t i = 0; i < plain.size(); ++i) source.computed.push_back(static_cast<float>(plain[i] / scaled[i]));
   return source;
@@ -116,9 +116,9 @@ void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::str
   check_expressible(spec, architecture, model_name);
   const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
   metadata.add_text("general.architecture", architecture);
-  metadata.add_count(key("vocab_size"), spec.vocabulary);
+  metadata.add_count(key("vocab_size"), spec.vocab_size);
   metadata.add_count(key("context_length"), faithful_context(spec));
-  metadata.add_count(key("embedding_length"), spec.width);
+  metadata.add_count(key("embedding_length"), spec.hidden_size);
   metadata.add_count(key("feed_forward_length"), spec.hidden);
   metadata.add_count(key("block_count"), spec.blocks);
   metadata.add_count(key("attention.head_count"), spec.heads);
@@ -130,10 +130,10 @@ void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::str
       spec.norm_epsilon);
   if (spec.positions != Positions::rotary) return;
   metadata.add_count(key("rope.dimension_count"), spec.head_size);
-  metadata.add_number(key("rope.freq_base"), spec.rotary_base);
-  if (spec.rotary_scaling.factor == 1 || scales_by_frequency(spec)) return;
+  metadata.add_number(key("rope.freq_base"), spec.rope_theta);
+  if (spec.rope_scaling.factor == 1 || scales_by_frequency(spec)) return;
   metadata.add_text(key("rope.scaling.type"), "linear");
-  metadata.add_number(key("rope.scaling.factor"), spec.rotary_scaling.factor);
+  metadata.add_number(key("rope.scaling.factor"), spec.rope_scaling.factor);
 }
 
 std::vector<GgufSource> gguf_tensors(const Architecture& model, GgufType type) {

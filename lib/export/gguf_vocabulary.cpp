@@ -85,7 +85,7 @@ struct GgufVocabulary::Files {
 
 GgufVocabulary::GgufVocabulary(ChosenModel& model, const Tokenizer& tokenizer) {
   const Files files(model.tokenizer_source());
-  list_tokens(files, tokenizer, model.spec.vocabulary);
+  list_tokens(files, tokenizer, model.spec.vocab_size);
   if (files.byte_level) {
     prepare_byte_level(files, tokenizer);
   } else {

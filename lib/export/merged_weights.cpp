@@ -79,12 +79,12 @@ void MergedWeights::add_change(Tensor rows, int64_t first_row, Factors& factors)
   const Tensor a = Tensor::dense(factors.a.data(), DType::f32, rank, std::ssize(factors.a) / rank);
   const Tensor b = Tensor::dense(factors.b.data(), DType::f32, std::ssize(factors.b) / rank, rank);
   const bool transposed = factors.input_major;
-  const Product product{
+  const GemmArgs args{
       .transpose_a = transposed, .transpose_b = transposed, .write = Write::add, .scale = adapter_->lora.scale};
   if (transposed) {
-    cpu_->matmul(rows, a.slice_cols(first_row, rows.rows), b, product);
+    cpu_->matmul(rows, a.slice_cols(first_row, rows.rows), b, args);
   } else {
-    cpu_->matmul(rows, b.slice_rows(first_row, rows.rows), a, product);
+    cpu_->matmul(rows, b.slice_rows(first_row, rows.rows), a, args);
   }
   if (all_finite(rows.row<float>(), rows.elements())) return;
   throw InputError("{}: its changes overflow fp32, so its training diverged; train it with a lower learning rate",

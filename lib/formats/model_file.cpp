@@ -10,7 +10,7 @@ namespace finetune {
 namespace {
 
 // The largest vocabularies in use take about 35 MiB.
-constexpr std::int64_t kMostTextBytes = 256 * kMiB;
+constexpr std::int64_t kMaxTextBytes = 256 * kMiB;
 
 bool is_control(char character) { return static_cast<unsigned char>(character) < ' ' || character == '\x7f'; }
 
@@ -37,9 +37,9 @@ void refuse_placeholder(const File& file) {
 std::string read_model_text(const fs::path& path) {
   const File file(path, File::Mode::read);
   refuse_placeholder(file);
-  if (file.size() > kMostTextBytes) {
+  if (file.size() > kMaxTextBytes) {
     fail_damaged(path.string(), fmt::format("is {}, and such a file may be {} at most", format_bytes(file.size()),
-                                            format_bytes(kMostTextBytes)));
+                                            format_bytes(kMaxTextBytes)));
   }
   std::string text = read_file(path);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
@@ -59,11 +59,11 @@ bool stays_inside(std::string_view name) {
 }
 
 std::string printable(std::string_view text) {
-  constexpr size_t kMostShown = 120;
+  constexpr size_t kMaxShown = 120;
   std::string shown;
   for (const char character : text) {
     const bool starts_character = (character & 0xc0) != 0x80;
-    if (shown.size() >= kMostShown + (starts_character ? 0 : 3)) return shown + "...";
+    if (shown.size() >= kMaxShown + (starts_character ? 0 : 3)) return shown + "...";
     shown += is_control(character) ? fmt::format("\\x{:02x}", int{character}) : std::string(1, character);
   }
   return shown;

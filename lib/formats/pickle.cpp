@@ -12,8 +12,8 @@ namespace {
 using Kind = PickleValue::Kind;
 
 // A tensor takes about 60 values and references. The limit keeps a small file from asking for much memory.
-constexpr size_t kMostValues = 4'000'000;
-constexpr size_t kMostStringBytes = 4096;
+constexpr size_t kMaxValues = 4'000'000;
+constexpr size_t kMaxStringBytes = 4096;
 constexpr std::string_view kOrderedDict = "collections.OrderedDict";
 
 // The opcodes that protocols 2 to 5 use for plain data, under pickletools' names.
@@ -83,7 +83,7 @@ class Unpickler {
 
   void spend(size_t values) {
     spent_ += values;
-    if (spent_ > kMostValues) fail(fmt::format("has more than {} values", kMostValues));
+    if (spent_ > kMaxValues) fail(fmt::format("has more than {} values", kMaxValues));
   }
 
   std::string_view take_bytes(size_t count) {
@@ -107,7 +107,7 @@ class Unpickler {
   }
 
   bool push(PickleValue value) {
-    if (value.text.size() > kMostStringBytes) fail(fmt::format("has a string of more than {} bytes", kMostTextBytes));
+    if (value.text.size() > kMaxStringBytes) fail(fmt::format("has a string of more than {} bytes", kMaxTextBytes));
     stack_.push_back(&pickle_.values.emplace_back(std::move(value)));
     return true;
   }

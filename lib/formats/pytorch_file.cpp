@@ -14,7 +14,7 @@ namespace finetune {
 namespace {
 
 // A tensor takes about 150 bytes of it.
-constexpr int64_t kMostPickleBytes = 8 * kMiB;
+constexpr int64_t kMaxPickleBytes = 8 * kMiB;
 constexpr std::string_view kOldFormMagic = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 
 struct StoragePlace {
@@ -51,8 +51,8 @@ TensorIndex index_zip_form(const std::string& where) {
   const auto read_member = [&](const std::string& name) -> std::optional<std::string> {
     const std::optional<ZipMember> member = archive.find(folder + name);
     if (!member) return std::nullopt;
-    if (member->size > kMostPickleBytes) {
-      fail_damaged(where, fmt::format("{} in it is larger than {}", name, format_bytes(kMostPickleBytes)));
+    if (member->size > kMaxPickleBytes) {
+      fail_damaged(where, fmt::format("{} in it is larger than {}", name, format_bytes(kMaxPickleBytes)));
     }
     return read_start(*member->source, member->size);
   };
@@ -78,7 +78,7 @@ void check_byte_order(const PickleValue& system, const std::string& where) {
 
 TensorIndex index_old_form(const std::shared_ptr<FileBytes>& source, const std::string& where) {
   const int64_t file_size = source->file().size();
-  const std::string start = read_start(*source, std::min(file_size, kMostPickleBytes));
+  const std::string start = read_start(*source, std::min(file_size, kMaxPickleBytes));
   std::string_view rest = start;
   const auto read_plain = [&] {
     return read_pickle(

@@ -15,7 +15,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "weight files are little-endian and are read as they are");
 
 // The format's own limit.
-constexpr uint64_t kMostHeaderBytes = 100'000'000;
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;
 
 struct Extent {
   int64_t begin;
@@ -29,7 +29,7 @@ std::string read_header(const File& file) {
   char opening = 0;
   file.read_at(0, &length, sizeof length);
   file.read_at(sizeof length, &opening, 1);
-  if (length > kMostHeaderBytes || opening != '{') {
+  if (length > kMaxHeaderBytes || opening != '{') {
     fail_damaged(where, "is not a safetensors file, since it does not start with such a header");
   }
   if (std::cmp_greater(length + sizeof length, file.size())) fail_damaged(where, "is truncated inside its header");

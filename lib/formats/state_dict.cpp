@@ -13,7 +13,7 @@ namespace {
 using Kind = PickleValue::Kind;
 using Items = std::vector<const PickleValue*>;
 
-constexpr size_t kMostDimensions = 16;
+constexpr size_t kMaxDimensions = 16;
 
 // A storage's class, or for the dtypes that came after those classes, the dtype beside an untyped storage.
 struct ElementType {
@@ -141,7 +141,7 @@ class TensorReader {
 
   std::vector<int64_t> counts(const Items& items, size_t index) const {
     const Items& list = item(items, index, Kind::sequence).items;
-    if (list.size() > kMostDimensions) malformed();
+    if (list.size() > kMaxDimensions) malformed();
     std::vector<int64_t> values(list.size());
     for (size_t axis = 0; axis < list.size(); ++axis) values[axis] = count(list, axis);
     return values;

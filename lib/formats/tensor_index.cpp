@@ -3,10 +3,10 @@
 namespace finetune {
 
 std::optional<int64_t> count_elements(const std::vector<int64_t>& shape) {
-  constexpr int64_t kMostElements = int64_t{1} << 48;
+  constexpr int64_t kMaxElements = int64_t{1} << 48;
   int64_t elements = 1;
   for (const int64_t size : shape) {
-    if (size < 0 || size > kMostElements || (size > 0 && elements > kMostElements / size)) return std::nullopt;
+    if (size < 0 || size > kMaxElements || (size > 0 && elements > kMaxElements / size)) return std::nullopt;
     elements *= size;
   }
   return elements;

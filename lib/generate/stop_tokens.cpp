@@ -18,7 +18,7 @@ std::vector<TokenId> trained_end_tokens(ChosenModel& model, const Tokenizer& tok
       // Other programs may well render a template that this one cannot.
     }
   }
-  std::erase_if(ends, [&](TokenId id) { return id >= model.spec.vocabulary; });
+  std::erase_if(ends, [&](TokenId id) { return id >= model.spec.vocab_size; });
   return ends;
 }
 

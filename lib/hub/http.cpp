@@ -16,7 +16,7 @@
 namespace finetune {
 namespace {
 
-constexpr int kMostRedirects = 10;
+constexpr int kMaxRedirects = 10;
 
 struct Transfer {
   const HttpRequest& request;
@@ -157,7 +157,7 @@ HttpClient::HttpClient(std::string trusted_origin, std::string token)
 
 HttpResponse HttpClient::send(const HttpRequest& request) {
   std::string url = request.url;
-  for (int redirects = 0; redirects <= kMostRedirects; ++redirects) {
+  for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     HttpResponse response = send_once(request, url);
     char* next = nullptr;
     curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &next);

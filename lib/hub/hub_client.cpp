@@ -24,8 +24,8 @@ constexpr int kLookUpAttempts = 3;
 constexpr int kAttemptsWithoutProgress = 5;
 // For one request. The hub counts its quotas over five minutes.
 constexpr std::chrono::seconds kLongestWait{600};
-constexpr int kMostRequestedWaits = 10;
-constexpr int kMostGuessedWaits = 4;
+constexpr int kMaxRequestedWaits = 10;
+constexpr int kMaxGuessedWaits = 4;
 // Smaller files arrive too quickly to be worth a line.
 constexpr std::int64_t kAnnouncedBytes = 8 * kMiB;
 
@@ -149,7 +149,7 @@ HttpResponse HubClient::send_when_welcome(const HttpRequest& request, bool hurry
     const std::optional<std::int64_t> seconds = requested_wait(response);
     // The hub rounds down, so it may ask for no wait at all.
     if (seconds) welcome_at_ = Clock::now() + std::chrono::seconds(*seconds) + std::chrono::milliseconds(500);
-    if (hurry || (seconds ? ++requested_waits > kMostRequestedWaits : ++guessed_waits > kMostGuessedWaits)) {
+    if (hurry || (seconds ? ++requested_waits > kMaxRequestedWaits : ++guessed_waits > kMaxGuessedWaits)) {
       throw StillBusy(fmt::format("it answers HTTP {}", response.status));
     }
     if (!seconds) back_off(guessed_waits + 1);

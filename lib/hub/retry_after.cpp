@@ -49,7 +49,7 @@ std::optional<std::int64_t> from_rate_limit(std::string header) {
 
 std::optional<std::int64_t> requested_wait(const HttpResponse& response) {
   const auto longest = std::max(from_retry_after(response), from_rate_limit(response.header("ratelimit")));
-  return std::min(longest, std::optional(kMostRequestedSeconds));
+  return std::min(longest, std::optional(kMaxRequestedSeconds));
 }
 
 }  // namespace finetune

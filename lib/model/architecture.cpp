@@ -13,7 +13,7 @@ namespace {
 
 // Tensor cores want this of the vocabulary.
 constexpr int64_t kVocabularyMultiple = 128;
-constexpr int64_t kMostVocabularySlices = 16;
+constexpr int64_t kMaxVocabularySlices = 16;
 
 class Builder {
  public:
@@ -35,14 +35,14 @@ class Builder {
     const BlockShapes shapes(spec_, index);
     const ModuleNames& names = spec_.names;
     Block block{.name = shapes.prefix.substr(0, shapes.prefix.size() - 1), .group = add_group(GroupKind::matrices)};
-    block.attention_norm = norm(shapes.prefix + names.attention_norm, spec_.width, spec_.norm_epsilon);
+    block.attention_norm = norm(shapes.prefix + names.attention_norm, spec_.hidden_size, spec_.norm_epsilon);
     for (const LinearShape& shape : shapes.qkv)
       block.qkv.push_back(linear(block.group, shape, spec_.initial_deviation));
     for (const std::string& name : {names.query_norm, names.key_norm}) {
       if (!name.empty()) block.head_norms.push_back(norm(shapes.prefix + name, spec_.head_size, spec_.norm_epsilon));
     }
     block.attention_out = linear(block.group, shapes.attention_out, spec_.initial_residual_deviation);
-    block.mlp_norm = norm(shapes.prefix + names.mlp_norm, spec_.width, spec_.norm_epsilon);
+    block.mlp_norm = norm(shapes.prefix + names.mlp_norm, spec_.hidden_size, spec_.norm_epsilon);
     for (const LinearShape& shape : shapes.mlp_in)
       block.mlp_in.push_back(linear(block.group, shape, spec_.initial_deviation));
     block.mlp_down = linear(block.group, shapes.mlp_down, spec_.initial_residual_deviation);
@@ -51,19 +51,19 @@ class Builder {
 
   // A slice is about the size of a block, so a buffer for gathering one serves the other.
   std::vector<VocabularySlice> vocabulary_table(const std::string& name) {
-    const int64_t padded = model_.padded_vocabulary;
+    const int64_t padded = model_.padded_vocab_size;
     const int64_t like_a_block = 2 * (spec_.query_width() + spec_.key_width() + spec_.hidden);
-    const int64_t step = round_up(std::max(like_a_block, ceil_div(padded, kMostVocabularySlices)), kVocabularyMultiple);
-    model_.shapes[name] = {spec_.vocabulary, spec_.width};
+    const int64_t step = round_up(std::max(like_a_block, ceil_div(padded, kMaxVocabularySlices)), kVocabularyMultiple);
+    model_.shapes[name] = {spec_.vocab_size, spec_.hidden_size};
     std::vector<VocabularySlice> slices;
     for (int64_t first = 0; first < padded; first += step) {
       const TensorPart part{.name = name,
-                            .first = first * spec_.width,
-                            .count = std::min(step, spec_.vocabulary - first) * spec_.width,
+                            .first = first * spec_.hidden_size,
+                            .count = std::min(step, spec_.vocab_size - first) * spec_.hidden_size,
                             .fill = Fill::normal,
                             .spread = spec_.initial_deviation};
       slices.push_back(
-          {first, {place(add_group(GroupKind::embedding), part, std::min(step, padded - first), spec_.width)}});
+          {first, {place(add_group(GroupKind::embedding), part, std::min(step, padded - first), spec_.hidden_size)}});
     }
     return slices;
   }
@@ -71,10 +71,10 @@ class Builder {
   Parameter positions(int64_t length) {
     if (spec_.positions == Positions::learned) {
       return matrix(add_group(GroupKind::embedding), spec_.names.base + spec_.names.positions + ".weight",
-                    spec_.context, spec_.width, spec_.initial_deviation);
+                    spec_.max_positions, spec_.hidden_size, spec_.initial_deviation);
     }
     const bool rotary = spec_.positions == Positions::rotary;
-    const int64_t cols = rotary ? spec_.head_size : spec_.width;
+    const int64_t cols = rotary ? spec_.head_size : spec_.hidden_size;
     const TensorPart part{.count = length * cols, .fill = rotary ? Fill::rotations : Fill::sinusoids};
     return place(add_group(GroupKind::constants), part, length, cols);
   }
@@ -83,8 +83,8 @@ class Builder {
     const std::string& module = spec_.names.head;
     auto slices = spec_.tied_head ? model_.embedding : vocabulary_table(module + ".weight");
     Linear whole;
-    if (spec_.head_bias) whole.bias = vector(module + ".bias", spec_.vocabulary, Fill::zeros, model_.padded_vocabulary);
-    adapt(whole, {module, spec_.width, spec_.vocabulary}, model_.padded_vocabulary);
+    if (spec_.head_bias) whole.bias = vector(module + ".bias", spec_.vocab_size, Fill::zeros, model_.padded_vocab_size);
+    adapt(whole, {module, spec_.hidden_size, spec_.vocab_size}, model_.padded_vocab_size);
     for (auto& [first, table] : slices) {
       if (whole.bias) table.bias = {whole.bias.group, whole.bias.offset + first, 1, table.outputs()};
       table.lora_a = whole.lora_a;
@@ -160,14 +160,14 @@ std::vector<TensorPart> ParameterGroup::parts_within(int64_t first, int64_t coun
 Architecture::Architecture(ModelSpec model_spec, int64_t length, LoraSpec lora_spec)
     : spec(std::move(model_spec)),
       lora(std::move(lora_spec)),
-      padded_vocabulary(round_up(spec.vocabulary, kVocabularyMultiple)) {
+      padded_vocab_size(round_up(spec.vocab_size, kVocabularyMultiple)) {
   Builder builder(*this);
   vectors = builder.add_group(GroupKind::vectors);
   if (!lora.modules.empty()) adapters = builder.add_group(GroupKind::adapters);
   embedding = builder.vocabulary_table(spec.embedding_name());
   positions = builder.positions(length);
   for (int64_t index = 0; index < spec.blocks; ++index) blocks.push_back(builder.block(index));
-  final_norm = builder.norm(spec.names.base + spec.names.final_norm, spec.width, spec.final_norm_epsilon);
+  final_norm = builder.norm(spec.names.base + spec.names.final_norm, spec.hidden_size, spec.final_norm_epsilon);
   head = builder.head();
 }
 

@@ -108,7 +108,7 @@ struct Architecture {
 
   ModelSpec spec;
   LoraSpec lora;
-  int64_t padded_vocabulary = 0;
+  int64_t padded_vocab_size = 0;
   std::vector<ParameterGroup> groups;  // in the order of first use
   TensorShapes shapes;                 // of the tensors in the model's files
   TensorShapes adapter_shapes;

@@ -72,11 +72,11 @@ void InferenceModel::acquire(GroupId group, GroupId /*next*/) {
 int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architecture& model,
                                       const InferenceShape& shape) {
   DryRunBackend dry_run(device);
-  InferenceModel rehearsal(dry_run, model, shape, DryRunBackend::kUnlimited);
-  if (shape.scored_tokens > 0) rehearsal.loss_sum(TokenBatch::largest(1, shape.scored_tokens));
+  InferenceModel model_run(dry_run, model, shape, DryRunBackend::kUnlimited);
+  if (shape.scored_tokens > 0) model_run.loss_sum(TokenBatch::largest(1, shape.scored_tokens));
   if (shape.cached_tokens > 0)
-    rehearsal.continuation()(0, std::vector<TokenId>(static_cast<size_t>(shape.cached_tokens)));
-  return rehearsal.arena_.peak().total() + workspace_bytes(device);
+    model_run.continuation()(0, std::vector<TokenId>(static_cast<size_t>(shape.cached_tokens)));
+  return model_run.arena_.peak().total() + workspace_bytes(device);
 }
 
 std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, ChosenModel& chosen, InferenceShape shape,

@@ -49,7 +49,7 @@ class InferenceModel final : private Parameters {
   Arena arena_;
   Pass pass_;
   Transformer transformer_;
-  KeyValueCache cache_;
+  KvCache cache_;
   std::vector<Group> groups_;
 };
 

@@ -10,15 +10,15 @@ namespace finetune {
 
 BlockShapes::BlockShapes(const ModelSpec& spec, int64_t index)
     : prefix(fmt::format("{}{}{}.", spec.names.base, spec.names.block, index)),
-      attention_out{prefix + spec.names.attention_out, spec.query_width(), spec.width, spec.attention_out_bias},
-      mlp_down{prefix + spec.names.mlp_down, spec.hidden, spec.width, spec.mlp_bias} {
+      attention_out{prefix + spec.names.attention_out, spec.query_width(), spec.hidden_size, spec.attention_out_bias},
+      mlp_down{prefix + spec.names.mlp_down, spec.hidden, spec.hidden_size, spec.mlp_bias} {
   const bool fused = spec.names.qkv.size() == 1;
   for (const std::string& name : spec.names.qkv) {
     const int64_t outputs = qkv.empty() ? spec.query_width() + (fused ? 2 * spec.key_width() : 0) : spec.key_width();
-    qkv.push_back({prefix + name, spec.width, outputs, spec.qkv_bias});
+    qkv.push_back({prefix + name, spec.hidden_size, outputs, spec.qkv_bias});
   }
   for (const std::string& name : {spec.names.mlp_gate, spec.names.mlp_up}) {
-    if (!name.empty()) mlp_in.push_back({prefix + name, spec.width, spec.hidden, spec.mlp_bias});
+    if (!name.empty()) mlp_in.push_back({prefix + name, spec.hidden_size, spec.hidden, spec.mlp_bias});
   }
 }
 
@@ -31,7 +31,7 @@ std::vector<LinearShape> linear_shapes(const ModelSpec& spec) {
     shapes.insert(shapes.end(), block.mlp_in.begin(), block.mlp_in.end());
     shapes.push_back(block.mlp_down);
   }
-  shapes.push_back({spec.names.head, spec.width, spec.vocabulary, spec.head_bias});
+  shapes.push_back({spec.names.head, spec.hidden_size, spec.vocab_size, spec.head_bias});
   return shapes;
 }
 

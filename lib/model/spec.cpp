@@ -11,7 +11,7 @@
 namespace finetune {
 namespace {
 
-constexpr int64_t kMostBlocks = 1024;
+constexpr int64_t kMaxBlocks = 1024;
 
 ModelSpec read_family(const ModelConfig& config) {
   const std::map<std::string, ModelSpec (*)(const ModelConfig&)> readers{
@@ -34,7 +34,7 @@ DType read_dtype(const ModelConfig& config) {
 
 }  // namespace
 
-std::vector<double> falling_frequencies(double base, int64_t width) {
+std::vector<double> inverse_frequencies(double base, int64_t width) {
   std::vector<double> frequencies;
   for (int64_t element = 0; element < width; element += 2) {
     frequencies.push_back(std::pow(base, -static_cast<double>(element) / static_cast<double>(width)));
@@ -42,9 +42,9 @@ std::vector<double> falling_frequencies(double base, int64_t width) {
   return frequencies;
 }
 
-std::vector<double> ModelSpec::rotary_frequencies() const {
-  const auto& [factor, low, high, original_context] = rotary_scaling;
-  std::vector<double> frequencies = falling_frequencies(rotary_base, head_size);
+std::vector<double> ModelSpec::rope_frequencies() const {
+  const auto& [factor, low, high, original_context] = rope_scaling;
+  std::vector<double> frequencies = inverse_frequencies(rope_theta, head_size);
   for (double& frequency : frequencies) {
     // A pair that turns `high` times within the original context keeps its pace, and one under `low` is fully slowed.
     const double turns = static_cast<double>(original_context) * frequency / (2 * std::numbers::pi);
@@ -76,8 +76,8 @@ ModelSpec read_spec(ModelSource& source) {
     config.only(key, "null");
   }
 
-  if (spec.blocks > kMostBlocks)
-    config.refuse(config.has("n_layer") ? "n_layer" : "num_hidden_layers", fmt::format("at most {}", kMostBlocks));
+  if (spec.blocks > kMaxBlocks)
+    config.refuse(config.has("n_layer") ? "n_layer" : "num_hidden_layers", fmt::format("at most {}", kMaxBlocks));
   spec.declared_dtype = read_dtype(config);
   add_end_tokens(spec, source);
   return spec;
@@ -90,27 +90,27 @@ void add_end_tokens(ModelSpec& spec, ModelSource& source) {
     }
   }
   // Small models often keep a large model's default end token.
-  std::erase_if(spec.end_tokens, [&](TokenId id) { return id < 0 || id >= spec.vocabulary; });
+  std::erase_if(spec.end_tokens, [&](TokenId id) { return id < 0 || id >= spec.vocab_size; });
 }
 
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device) {
   const int64_t size = spec.head_size;
-  if (size > kCpuLargestHeadSize) {
+  if (size > kCpuMaxHeadSize) {
     throw InputError(
         "the model's attention heads have {} elements, and at most {} are implemented; choose another model", size,
-        kCpuLargestHeadSize);
+        kCpuMaxHeadSize);
   }
-  if (device.kind == DeviceKind::cuda && (size % kCudaHeadSizeMultiple != 0 || size > kCudaLargestHeadSize)) {
+  if (device.kind == DeviceKind::cuda && (size % kCudaHeadSizeMultiple != 0 || size > kCudaMaxHeadSize)) {
     throw InputError(
         "the model's head size is {}, and the CUDA kernels take multiples of {} up to {}; set the device to \"cpu\"",
-        size, kCudaHeadSizeMultiple, kCudaLargestHeadSize);
+        size, kCudaHeadSizeMultiple, kCudaMaxHeadSize);
   }
 }
 
 void check_length(const ModelSpec& spec, int64_t length, std::string_view setting) {
-  if (length > spec.context) {
+  if (length > spec.max_positions) {
     throw InputError("{} is {}, but the model has only {} positions; set it to {} or less", setting, length,
-                     spec.context, spec.context);
+                     spec.max_positions, spec.max_positions);
   }
 }
 

@@ -14,7 +14,7 @@ namespace finetune {
 enum class Positions { learned, sinusoidal, rotary };
 
 // Llama 3.1 slows the low frequencies down, to reach past the context that it was first trained with.
-struct RotaryScaling {
+struct RopeScaling {
   double factor = 1;
   double low_frequency_factor = 0;  // 0 when every frequency is slowed alike
   double high_frequency_factor = 0;
@@ -58,8 +58,8 @@ struct ModelSpec {
   int64_t trained_length = 0;  // the most it is known to have learned from
 
   Positions positions = Positions::learned;
-  double rotary_base = 0;
-  RotaryScaling rotary_scaling;
+  double rope_theta = 0;
+  RopeScaling rope_scaling;
   Activation activation = Activation::gelu_tanh;  // unless gated
   NormKind norm = NormKind::layer;
   float norm_epsilon = 0;
@@ -88,12 +88,12 @@ struct ModelSpec {
   bool is_gated() const { return !names.mlp_gate.empty(); }
   bool normalises_heads() const { return !names.query_norm.empty(); }
   // The angle, in radians for each position, of each of a head's head_size / 2 pairs.
-  std::vector<double> rotary_frequencies() const;
+  std::vector<double> rope_frequencies() const;
   int64_t default_length() const { return std::min<int64_t>(trained_length, 1024); }
 };
 
 // base^(-2j / width) for each pair j of `width` elements.
-std::vector<double> falling_frequencies(double base, int64_t width);
+std::vector<double> inverse_frequencies(double base, int64_t width);
 
 // Reads config.json. An architecture or option that is not implemented is refused by name.
 ModelSpec read_spec(ModelSource& source);

@@ -20,7 +20,7 @@ struct Transformer::Training {
   }
 };
 
-KeyValueCache::KeyValueCache(const Pass& pass, const ModelSpec& spec, int64_t capacity) {
+KvCache::KvCache(const Pass& pass, const ModelSpec& spec, int64_t capacity) {
   for (int64_t block = 0; block < spec.blocks; ++block) blocks.push_back(pass.operands(capacity, 2 * spec.key_width()));
 }
 
@@ -35,10 +35,10 @@ void Transformer::acquire_resident() const {
 
 BlockInputs Transformer::block_inputs(const DeviceTokens& tokens, const Dropout& dropout) const {
   const Tensor angles = model_.spec.positions == Positions::rotary ? pass_.weights(model_.positions) : Tensor{};
-  return {tokens.reach, {angles, tokens.positions.indices}, dropout};
+  return {tokens.window_left, {angles, tokens.positions.indices}, dropout};
 }
 
-Tensor Transformer::forward(const DeviceTokens& tokens, const KeyValueCache* cache, Tensor sums) const {
+Tensor Transformer::forward(const DeviceTokens& tokens, const KvCache* cache, Tensor sums) const {
   acquire_resident();
   const Tensor x = embed(pass_, model_, tokens, {});
   if (sums) pass_.device.add_sum(sums.slice_cols(0, 1), x, Summand::values);
@@ -101,7 +101,7 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
                                         const BackwardOptions& options) const {
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/true);
-  const Training training{tokens, options, loss_sum, pass_.floats(tokens.count(), model_.spec.width)};
+  const Training training{tokens, options, loss_sum, pass_.floats(tokens.count(), model_.spec.hidden_size)};
   pass_.device.zero(training.gradient);
   acquire_resident();
   train_from(0, embed(pass_, model_, tokens, training.dropout(0)), training);
@@ -125,7 +125,7 @@ std::string Transformer::first_overflow(Tensor sums) const {
   return names.head;
 }
 
-std::vector<float> Transformer::extend(KeyValueCache& cache, int64_t kept, std::span<const TokenId> ids) const {
+std::vector<float> Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids) const {
   cache.length = kept;
   std::vector<float> logits;
   for (size_t first = 0; first < ids.size(); first += kTokensAtOnce) {
@@ -134,7 +134,7 @@ std::vector<float> Transformer::extend(KeyValueCache& cache, int64_t kept, std::
   return logits;
 }
 
-std::vector<float> Transformer::append(KeyValueCache& cache, std::span<const TokenId> ids) const {
+std::vector<float> Transformer::append(KvCache& cache, std::span<const TokenId> ids) const {
   TokenBatch batch;
   batch.add_row(ids, {}, 0);
   for (int32_t& position : batch.positions) position += narrow<int32_t>(cache.length);
@@ -142,12 +142,12 @@ std::vector<float> Transformer::append(KeyValueCache& cache, std::span<const Tok
 
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  std::vector<float> logits(static_cast<size_t>(model_.spec.vocabulary));
+  std::vector<float> logits(static_cast<size_t>(model_.spec.vocab_size));
   const Tensor sums = take_stream_sums();
   {
     const Arena::Scope first_try(pass_.arena);
     const Tensor last = forward(tokens, &cache).slice_rows(tokens.count() - 1, 1);
-    pass_.device.download(logits.data(), head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocabulary));
+    pass_.device.download(logits.data(), head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size));
   }
   if (all_finite(logits.data(), std::ssize(logits))) return logits;
   forward(tokens, &cache, sums);

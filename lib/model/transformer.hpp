@@ -8,7 +8,7 @@
 
 namespace finetune {
 
-// Enough to keep the products efficient when generating or scoring.
+// Enough to keep the GEMMs efficient when generating or scoring.
 constexpr int64_t kTokensAtOnce = 256;
 
 struct BackwardOptions {
@@ -19,8 +19,8 @@ struct BackwardOptions {
 };
 
 // Each block's keys and values, side by side, for the tokens so far.
-struct KeyValueCache {
-  KeyValueCache(const Pass& pass, const ModelSpec& spec, int64_t capacity);
+struct KvCache {
+  KvCache(const Pass& pass, const ModelSpec& spec, int64_t capacity);
 
   std::vector<Tensor> blocks;
   int64_t length = 0;
@@ -47,15 +47,15 @@ class Transformer {
   // The first module whose sum is not finite, or else the head.
   std::string first_overflow(Tensor sums) const;
   // A Continuation of the text in `cache`. Logits that are not finite are a RunError.
-  std::vector<float> extend(KeyValueCache& cache, int64_t kept, std::span<const TokenId> ids) const;
+  std::vector<float> extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids) const;
 
  private:
   struct Training;
 
   void acquire_resident() const;
   BlockInputs block_inputs(const DeviceTokens& tokens, const Dropout& dropout) const;
-  Tensor forward(const DeviceTokens& tokens, const KeyValueCache* cache, Tensor sums = {}) const;
-  std::vector<float> append(KeyValueCache& cache, std::span<const TokenId> ids) const;
+  Tensor forward(const DeviceTokens& tokens, const KvCache* cache, Tensor sums = {}) const;
+  std::vector<float> append(KvCache& cache, std::span<const TokenId> ids) const;
   void train_from(int64_t index, Tensor x, const Training& training) const;
   GroupId group_after(int64_t index) const;
 

@@ -12,7 +12,7 @@ namespace finetune {
 namespace {
 
 constexpr int64_t kShortestUsefulLength = 16;
-constexpr int kMostSuggestedCards = 64;
+constexpr int kMaxSuggestedCards = 64;
 
 // Changes that leave the result as it is.
 std::optional<std::string> looser_settings(const Workload& workload, const MemoryConfig& memory,
@@ -93,7 +93,7 @@ std::optional<std::string> more_ram(const Workload& workload, const MemoryConfig
 
 std::optional<std::string> more_cards(const Workload& workload, const MemoryConfig& memory, Hardware hardware) {
   if (hardware.ranks == 1) hardware.device_capacity -= kNcclAllowance;
-  while (hardware.device.kind == DeviceKind::cuda && (hardware.ranks *= 2) <= kMostSuggestedCards) {
+  while (hardware.device.kind == DeviceKind::cuda && (hardware.ranks *= 2) <= kMaxSuggestedCards) {
     hardware.ranks_per_host = hardware.integrated ? 1 : std::min(hardware.ranks, 8);
     if (make_plan(workload, memory, hardware).fits) return fmt::format("use {} such GPUs", hardware.ranks);
   }

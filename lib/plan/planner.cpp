@@ -8,7 +8,7 @@ namespace finetune {
 namespace {
 
 // Larger micro-batches are no faster.
-constexpr int64_t kMostUsefulTokens = 32768;
+constexpr int64_t kMaxUsefulTokens = 32768;
 
 // An allowance for a process's code, libraries, tokenizer and file buffers.
 int64_t process_bytes(const DeviceInfo& device) { return device.kind == DeviceKind::cuda ? kGiB : 256 * kMiB; }
@@ -48,7 +48,7 @@ class Planner {
         std::min(memory_.recomputed_blocks.value_or(layout.recomputed_blocks), blocks) == layout.recomputed_blocks &&
         std::min(memory_.micro_batch_size.value_or(layout.micro_batch_size), share_) == layout.micro_batch_size;
     if (!allowed) return std::nullopt;
-    const Plan plan = rehearse(layout);
+    const Plan plan = dry_run(layout);
     return plan.fits ? std::optional(plan) : std::nullopt;
   }
 
@@ -63,7 +63,7 @@ class Planner {
       bool any_fits = false;
       for (const int64_t tokens : {16, 64, 128, 256, 512, 1024, 2048}) {
         layout.slice_tokens = tokens;
-        const Plan leanest = plans.emplace_back(rehearse(layout));
+        const Plan leanest = plans.emplace_back(dry_run(layout));
         if (!leanest.fits) break;
         any_fits = true;
         plans.push_back(with_least_recomputation(leanest, fewest));
@@ -79,7 +79,7 @@ class Planner {
          tried = (fewest + best.layout.recomputed_blocks) / 2) {
       Layout layout = best.layout;
       layout.recomputed_blocks = tried;
-      if (const Plan plan = rehearse(layout); plan.fits) {
+      if (const Plan plan = dry_run(layout); plan.fits) {
         best = plan;
       } else {
         fewest = tried + 1;
@@ -88,19 +88,20 @@ class Planner {
     return best;
   }
 
-  Plan rehearse(const Layout& layout) const {
+  Plan dry_run(const Layout& layout) const {
     DryRunBackend device(hardware_.device);
     DryRunCommunicator peers(device, hardware_.ranks);
     Trainer trainer(device, peers, workload_, layout, {DryRunBackend::kUnlimited, DryRunBackend::kUnlimited});
     const TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload_.sequence_length);
-    const int64_t earlier_rounds = ceil_div(share_, layout.micro_batch_size) - 1;
-    if (earlier_rounds > 0) trainer.accumulate(batch, {}, /*last=*/false);
-    const double earlier_round = device.cost();
+    const int64_t accumulation_steps = ceil_div(share_, layout.micro_batch_size) - 1;
+    if (accumulation_steps > 0) trainer.accumulate(batch, {}, /*last=*/false);
+    const double accumulation_cost = device.cost();
     trainer.accumulate(batch, {}, /*last=*/true);
     trainer.finish_gradient();
     trainer.update({});
 
-    Plan plan{.layout = layout, .cost = device.cost() + static_cast<double>(earlier_rounds - 1) * earlier_round};
+    Plan plan{.layout = layout,
+              .cost = device.cost() + static_cast<double>(accumulation_steps - 1) * accumulation_cost};
     trainer.evaluate(batch);
     if (const int64_t window = workload_.sample_window; window > 0) {
       trainer.generate(window,
@@ -136,10 +137,10 @@ class Planner {
     return {Shard::none, Shard::optimizer, Shard::gradients, Shard::weights};
   }
 
-  // Ascending, and each as even a split of the rank's share as its number of rounds allows.
+  // Ascending, and each as even a split of the rank's share as its number of micro-batches allows.
   std::vector<int64_t> micro_batch_sizes() const {
     if (memory_.micro_batch_size) return {std::min(*memory_.micro_batch_size, share_)};
-    const int64_t largest = std::clamp<int64_t>(kMostUsefulTokens / workload_.sequence_length, 1, share_);
+    const int64_t largest = std::clamp<int64_t>(kMaxUsefulTokens / workload_.sequence_length, 1, share_);
     std::vector<int64_t> sizes;
     for (int64_t most = largest; most > 0; most = most * 3 / 4)
       sizes.push_back(ceil_div(share_, ceil_div(share_, most)));

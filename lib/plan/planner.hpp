@@ -1,4 +1,4 @@
-// Chooses a layout by rehearsing the real step on the dry-run back end, so there is no formula to drift from the code.
+// Chooses a layout by running the real step on the dry-run back end, so there is no formula to drift from the code.
 #pragma once
 
 #include "devices/team.hpp"

@@ -10,7 +10,7 @@
 namespace finetune {
 namespace {
 
-constexpr size_t kMostDots = 40;
+constexpr size_t kMaxDots = 40;
 constexpr double kSpikeFactor = 4;
 constexpr double kSmallestSpan = 1e-30;
 
@@ -137,7 +137,7 @@ std::string drawing(const Frame& frame, const Curve& curve) {
     band.insert(0, frame.point(stretch.step, stretch.least)).append(frame.point(stretch.step, stretch.most));
     if (is_off_the_scale(frame, stretch.most)) {
       marks += fmt::format(R"(<circle class="spike" cx="{:.2f}%" r="3.5"/>)", frame.x(stretch.step));
-    } else if (stretches.size() <= kMostDots) {
+    } else if (stretches.size() <= kMaxDots) {
       marks += fmt::format(R"(<circle cx="{:.2f}%" cy="{:.2f}%" r="3"><title>step {}: {:.4g}</title></circle>)",
                            frame.x(stretch.step), frame.y(stretch.mean), format_count(std::llround(stretch.step)),
                            stretch.mean);

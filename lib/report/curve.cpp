@@ -9,12 +9,12 @@ namespace finetune {
 namespace {
 
 // Far enough from a double's limit that sums and differences stay finite.
-constexpr double kLargestDrawn = 1e100;
+constexpr double kMaxDrawn = 1e100;
 
 }  // namespace
 
 Curve::Curve(std::string name, int64_t last_step)
-    : name_(std::move(name)), steps_per_stretch_(std::max<int64_t>(1, ceil_div(last_step, kMostStretches))) {}
+    : name_(std::move(name)), steps_per_stretch_(std::max<int64_t>(1, ceil_div(last_step, kMaxStretches))) {}
 
 void Curve::add(int64_t step, double value) {
   if (!std::isfinite(value)) {
@@ -25,7 +25,7 @@ void Curve::add(int64_t step, double value) {
     peak_ = value;
     peak_step_ = step;
   }
-  value = std::clamp(value, -kLargestDrawn, kLargestDrawn);
+  value = std::clamp(value, -kMaxDrawn, kMaxDrawn);
   if (stretches_.empty() || step > stretch_end_) {
     stretches_.push_back({.first = value, .least = value, .most = value});
     stretch_end_ = ceil_div(step, steps_per_stretch_) * steps_per_stretch_;

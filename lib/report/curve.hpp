@@ -19,7 +19,7 @@ struct Stretch {
 
 class Curve {
  public:
-  static constexpr int64_t kMostStretches = 250;
+  static constexpr int64_t kMaxStretches = 250;
 
   Curve(std::string name, int64_t last_step);
 

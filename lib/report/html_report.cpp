@@ -25,7 +25,7 @@ constexpr std::string_view kOpening = R"(<!DOCTYPE html>
 
 constexpr int kRefreshSeconds = 15;
 // One step's loss is mostly noise, so the headline is the mean of the last tenth of the steps, up to this many.
-constexpr size_t kMostRecentSteps = 50;
+constexpr size_t kMaxRecentSteps = 50;
 
 int64_t last_step(const RunRecord& record) { return record.steps.empty() ? 0 : record.steps.back().step; }
 
@@ -73,7 +73,7 @@ std::string figure(std::string_view label, const std::string& value, const std::
 }
 
 std::string training_loss_figure(const std::vector<StepMetrics>& steps) {
-  const auto wanted = static_cast<int64_t>(std::clamp<size_t>(steps.size() / 10, 1, kMostRecentSteps));
+  const auto wanted = static_cast<int64_t>(std::clamp<size_t>(steps.size() / 10, 1, kMaxRecentSteps));
   int64_t count = 0;
   int64_t latest = 0;
   double sum = 0;

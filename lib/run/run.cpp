@@ -57,7 +57,7 @@ Placement Run::placement() const {
 int64_t Run::settle_start_time(const RunConfig& config) {
   if (newest_) check_settings(*newest_, config);
   team_.start_watching();
-  const int64_t started = team_.least(newest_ ? newest_->record.started : std::time(nullptr));
+  const int64_t started = team_.all_min(newest_ ? newest_->record.started : std::time(nullptr));
   team_.stop_watching();
   set_template_time(started);
   return started;
@@ -94,7 +94,7 @@ void Run::warn_of_untrained_tokens() {
 void Run::prepare_output() {
   const CheckpointRecord* resumed = resumed_ ? &resumed_->record() : nullptr;
   if (!team_.leads()) {
-    saver_.emplace(job_, team_, std::nullopt, 0, started_, resumed);
+    checkpointer_.emplace(job_, team_, std::nullopt, 0, started_, resumed);
     return;
   }
   result_ = result_contents(job_, corpus_, initial_, workload_.precision);
@@ -103,7 +103,7 @@ void Run::prepare_output() {
   const int64_t room =
       free_disk_bytes(config_.output) + (needs.keep > 0 ? CheckpointFolder(config_.output).replaceable_bytes() : 0);
   if (needs.total() > room) throw DoesNotFit("{}", needs.explain(config_, room));
-  saver_.emplace(job_, team_, checkpoint_contents(job_, corpus_), needs.checkpoint_bytes, started_, resumed);
+  checkpointer_.emplace(job_, team_, checkpoint_contents(job_, corpus_), needs.checkpoint_bytes, started_, resumed);
 
   if (!output_) output_.emplace(config_);
   if (resumed_) return;
@@ -125,7 +125,7 @@ void Run::execute() {
     train();
     finish();
   } catch (const Diverged& error) {
-    saver_->disown(loop_->state().step);
+    checkpointer_->disown(loop_->state().step);
     fail(error, /*on_every_rank=*/true);
   } catch (const std::exception&) {
     const Error error = current_error();
@@ -135,8 +135,8 @@ void Run::execute() {
 }
 
 void Run::agree_on_checkpoint() {
-  const int64_t step = saver_->newest_step();
-  if (team_.least(step) != team_.most(step)) {
+  const int64_t step = checkpointer_->newest_step();
+  if (team_.all_min(step) != team_.all_max(step)) {
     throw InputError("{}: the ranks see different checkpoints; put the output on a disk that every host shares",
                      config_.output.string());
   }
@@ -152,10 +152,11 @@ void Run::load_weights() {
     if (resumed_)
       state = [&](Field field, int64_t first, Tensor out) { resumed_->optimizer().read(group, field, first, out); };
     trainer_->load(group, resumed_ ? resumed_->weights() : initial_, state);
-    team_.beat();
+    team_.heartbeat();
   }
   team_.device().synchronize();
-  loop_.emplace(config_, corpus_, team_, *trainer_, workload_, plan_.layout, [this] { return saver_->wish(); });
+  loop_.emplace(config_, corpus_, team_, *trainer_, workload_, plan_.layout,
+                [this] { return checkpointer_->request(); });
 }
 
 void Run::start_or_resume() {
@@ -203,7 +204,7 @@ void Run::train() {
   if (output_) {
     output_->clear_leftovers();
     output_->reopen(record_.total_steps);
-    CheckpointFolder(config_.output).set_aside_after(saver_->newest_step());
+    CheckpointFolder(config_.output).set_aside_after(checkpointer_->newest_step());
     logs_.emplace(config_.output, record_);
   }
   while (loop_->state().step < record_.total_steps) {
@@ -212,7 +213,7 @@ void Run::train() {
     if (metrics) {
       add_profile(profile_, profiler_.take());
       profiled_seconds_ += metrics->seconds;
-      if (metrics->tokens > 0) saver_->prune();
+      if (metrics->tokens > 0) checkpointer_->prune();
       tokens_ += metrics->tokens;
       seconds_ += metrics->seconds;
       StepMetrics evaluated = *metrics;
@@ -221,7 +222,7 @@ void Run::train() {
       if (logs_) logs_->add_step(record_);
       log_step();
     }
-    save_or_stop(metrics && saver_->is_due(metrics->step, record_.total_steps));
+    save_or_stop(metrics && checkpointer_->is_due(metrics->step, record_.total_steps));
   }
 }
 
@@ -240,43 +241,43 @@ void Run::log_step() const {
 }
 
 void Run::save_or_stop(bool due) {
-  Wish wish = loop_->take_wish();
-  if (wish != Wish::stop && (due || wish != Wish::go_on)) {
-    saver_->save(*trainer_,
-                 {.loop = loop_->state(),
-                  .total_steps = record_.total_steps,
-                  .started = started_,
-                  .placement = placement(),
-                  .layout = plan_.layout,
-                  .initial_eval_loss = record_.initial_eval_loss,
-                  .samples = record_.samples,
-                  .identity = {config_.resolved, inputs_}},
-                 record_.steps);
+  StopRequest request = loop_->take_request();
+  if (request != StopRequest::stop && (due || request != StopRequest::none)) {
+    checkpointer_->save(*trainer_,
+                        {.loop = loop_->state(),
+                         .total_steps = record_.total_steps,
+                         .started = started_,
+                         .placement = placement(),
+                         .layout = plan_.layout,
+                         .initial_eval_loss = record_.initial_eval_loss,
+                         .samples = record_.samples,
+                         .identity = {config_.resolved, inputs_}},
+                        record_.steps);
     // A signal may have come meanwhile.
-    if (team_.most(stop_signal()) != 0) wish = Wish::stop;
+    if (team_.all_max(stop_signal()) != 0) request = StopRequest::stop;
   }
-  if (wish < Wish::save_and_stop) return;
-  saver_->prune();
+  if (request < StopRequest::save_and_stop) return;
+  checkpointer_->prune();
   record_.state = RunState::stopped;
   if (logs_) logs_->refresh(record_);
-  const int64_t saved = saver_->newest_step();
+  const int64_t saved = checkpointer_->newest_step();
   const std::string outlook =
       saved == loop_->state().step
           ? "Nothing is lost, and the same command goes on from there"
           : fmt::format("There was no time or no room to save, so the same command goes on from step {}", saved + 1);
   // This also keeps any rank from ending the run before the leader has written everything.
-  const int signal = narrow<int>(team_.most(stop_signal()));
+  const int signal = narrow<int>(team_.all_max(stop_signal()));
   throw stopped_by(signal, fmt::format("Stopped by a signal after step {}. {}", loop_->state().step, outlook));
 }
 
 void Run::finish() {
   const std::vector<std::string> texts = samples_.write(*trainer_, team_);
   for (size_t i = 0; i < texts.size(); ++i) record_.samples[i].after = texts[i];
-  saver_->prune();
+  checkpointer_->prune();
   const FinishedRun finished{record_.total_steps, started_, {config_.resolved, inputs_}, export_model()};
   const DeviceInfo& device = team_.device().info();
   const int64_t peak_bytes =
-      team_.most(trainer_->device_peak().total() + fixed_bytes(device, team_.communicator().size()));
+      team_.all_max(trainer_->device_peak().total() + fixed_bytes(device, team_.communicator().size()));
   team_.stop_watching();
   if (!output_) return;
   record_.state = RunState::finished;
@@ -300,7 +301,7 @@ Checksums Run::export_model() {
   }
   for (GroupId group = 0; group < std::ssize(job_.model.groups); ++group) {
     trainer_->save(group, Field::master, [&](int64_t first, Tensor values) { model->write(group, first, values); });
-    team_.beat();
+    team_.heartbeat();
   }
   if (!model) return {};
   Checksums files = model->end_files();
@@ -309,11 +310,11 @@ Checksums Run::export_model() {
 }
 
 void Run::fail(const Error& error, bool on_every_rank) {
-  const std::optional<fs::path> kept = saver_->newest();
+  const std::optional<fs::path> kept = checkpointer_->newest();
   record_.state = RunState::failed;
   record_.failure = error.what() + (kept ? ". The last good state is in " + kept->string() : "");
   if (logs_) logs_->refresh(record_);
-  if (on_every_rank) team_.meet();
+  if (on_every_rank) team_.barrier();
   throw Error(error.exit_status(), record_.failure);
 }
 

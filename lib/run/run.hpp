@@ -3,11 +3,11 @@
 
 #include "backend/profiler.hpp"
 #include "plan/planner.hpp"
+#include "run/checkpointer.hpp"
 #include "run/output/output_folder.hpp"
 #include "run/output/run_logs.hpp"
 #include "run/resume.hpp"
 #include "run/samples.hpp"
-#include "run/saver.hpp"
 
 namespace finetune {
 
@@ -51,7 +51,7 @@ class Run {
   std::unique_ptr<CheckpointReader> resumed_;
   std::optional<FolderContents> result_;
   std::optional<RunLogs> logs_;
-  std::optional<Saver> saver_;
+  std::optional<Checkpointer> checkpointer_;
   Profiler profiler_{team_.device()};
   std::optional<Trainer> trainer_;
   std::optional<TrainingLoop> loop_;

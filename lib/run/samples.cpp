@@ -7,7 +7,7 @@
 namespace finetune {
 
 SampleWriter::SampleWriter(Job& job, const Corpus& corpus)
-    : job_(job), tokens_(job.tokenizer_source(), job.spec.vocabulary, job.spec.end_tokens) {
+    : job_(job), tokens_(job.tokenizer_source(), job.spec.vocab_size, job.spec.end_tokens) {
   if (job.config.training.sample_prompts.empty()) return;
   const GenerationFlags greedy{.max_new_tokens = job.config.training.sample_tokens, .temperature = 0};
   options_ = settle_generation(read_generation_config(job.tokenizer_source()), greedy, 0);
@@ -33,7 +33,7 @@ std::vector<std::string> SampleWriter::write(Trainer& trainer, Team& team) {
     trainer.generate(job_.sample_window(), [&](const Continuation& model) {
       Generator generator(model, job_.spec, job_.sample_window(), tokens_.tokenizer(), options_);
       const auto go_on = [&](std::string_view) {
-        team.beat();
+        team.heartbeat();
         return true;
       };
       texts.push_back(generator.generate(prompt, go_on).text);

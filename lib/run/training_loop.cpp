@@ -9,13 +9,13 @@
 namespace finetune {
 
 TrainingLoop::TrainingLoop(const RunConfig& config, Corpus& corpus, Team& team, Trainer& trainer,
-                           const Workload& workload, const Layout& layout, std::function<Wish()> own_wish)
+                           const Workload& workload, const Layout& layout, std::function<StopRequest()> own_request)
     : config_(config),
       corpus_(corpus),
       team_(team),
       trainer_(trainer),
       split_{team.communicator().rank(), team.communicator().size(), layout.micro_batch_size, workload.sequence_length},
-      own_wish_(std::move(own_wish)),
+      own_request_(std::move(own_request)),
       loss_scale_(workload.precision, config.training.initial_loss_scale) {}
 
 void TrainingLoop::restore(const LoopState& state, DType precision_then) {
@@ -26,8 +26,8 @@ void TrainingLoop::restore(const LoopState& state, DType precision_then) {
 }
 
 bool TrainingLoop::agree_to_stop() {
-  wish_ = std::max(wish_, static_cast<Wish>(team_.most(static_cast<int64_t>(own_wish_()))));
-  return wish_ >= Wish::save_and_stop;
+  request_ = std::max(request_, static_cast<StopRequest>(team_.all_max(static_cast<int64_t>(own_request_()))));
+  return request_ >= StopRequest::save_and_stop;
 }
 
 std::optional<double> TrainingLoop::evaluate() {
@@ -37,10 +37,10 @@ std::optional<double> TrainingLoop::evaluate() {
   const int64_t at_once = split_.ranks * split_.micro_batch_size;
   double sum = 0;
   for (int64_t first = 0; first < held_out.size(); first += at_once) {
-    if (wish_ >= Wish::save_and_stop || (first > 0 && agree_to_stop())) return std::nullopt;
+    if (request_ >= StopRequest::save_and_stop || (first > 0 && agree_to_stop())) return std::nullopt;
     if (first > 0) log::progress(fmt::format("evaluating {}/{}", first, held_out.size()));
     sum += trainer_.evaluate(split_batch(held_out.slice(first, at_once), split_).front());
-    team_.beat();
+    team_.heartbeat();
   }
   return sum / static_cast<double>(targets);
 }
@@ -65,22 +65,22 @@ void TrainingLoop::diverged(int64_t step, std::string_view symptom) const {
 }
 
 // A step that overflows fp16 is done again with a smaller loss scale, so no batch is lost.
-bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& rounds, StepMetrics& metrics) {
+bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& micro_batches, StepMetrics& metrics) {
   const auto tokens = static_cast<double>(metrics.tokens);
   for (;; ++metrics.retries) {
     const BackwardOptions options{
         static_cast<float>(loss_scale_.value() / tokens), static_cast<float>(config_.training.dropout),
         derive_key(key_for(config_.seed, RandomUse::dropout), static_cast<uint64_t>(metrics.step))};
-    for (const TokenBatch& round : rounds) {
+    for (const TokenBatch& micro_batch : micro_batches) {
       // Several ranks finish the step instead, because agreeing here would make each wait for its device.
       if (split_.ranks == 1 && agree_to_stop()) return false;
-      trainer_.accumulate(round, options, /*last=*/&round == &rounds.back());
-      team_.beat();
+      trainer_.accumulate(micro_batch, options, /*last=*/&micro_batch == &micro_batches.back());
+      team_.heartbeat();
     }
     const StepTotals totals = trainer_.finish_gradient();
     if (!std::isfinite(totals.loss)) {
       diverged(metrics.step,
-               fmt::format("the loss is not finite, because {} overflows", trainer_.find_overflow(rounds)));
+               fmt::format("the loss is not finite, because {} overflows", trainer_.find_overflow(micro_batches)));
     }
     if (std::isfinite(totals.gradient_squares)) {
       metrics.loss = totals.loss / tokens;

@@ -8,8 +8,8 @@
 
 namespace finetune {
 
-// What is to happen after the present step. The ranks follow whichever of their wishes comes last here.
-enum class Wish { go_on, save, save_and_stop, stop };
+// What is to happen after the present step. The ranks follow whichever of their requests comes last here.
+enum class StopRequest { none, save, save_and_stop, stop };
 
 // Every rank throws it at once.
 class Diverged : public RunError {
@@ -19,9 +19,9 @@ class Diverged : public RunError {
 
 class TrainingLoop {
  public:
-  // `own_wish` is asked whenever the ranks are waiting for each other anyway.
+  // `own_request` is asked whenever the ranks are waiting for each other anyway.
   TrainingLoop(const RunConfig& config, Corpus& corpus, Team& team, Trainer& trainer, const Workload& workload,
-               const Layout& layout, std::function<Wish()> own_wish);
+               const Layout& layout, std::function<StopRequest()> own_request);
 
   LoopState state() const { return {step_, updates_, loss_scale_.value(), loss_scale_.good_steps()}; }
   void restore(const LoopState& state, DType precision_then);
@@ -32,10 +32,10 @@ class TrainingLoop {
   std::optional<double> evaluate();
   std::optional<double> evaluate_if_due();
   // What the ranks have agreed on since the last call.
-  Wish take_wish() { return std::exchange(wish_, Wish::go_on); }
+  StopRequest take_request() { return std::exchange(request_, StopRequest::none); }
 
  private:
-  bool find_gradient(const std::vector<TokenBatch>& rounds, StepMetrics& metrics);
+  bool find_gradient(const std::vector<TokenBatch>& micro_batches, StepMetrics& metrics);
   bool agree_to_stop();
   [[noreturn]] void diverged(int64_t step, std::string_view symptom) const;
 
@@ -44,8 +44,8 @@ class TrainingLoop {
   Team& team_;
   Trainer& trainer_;
   BatchSplit split_;
-  std::function<Wish()> own_wish_;
-  Wish wish_ = Wish::go_on;
+  std::function<StopRequest()> own_request_;
+  StopRequest request_ = StopRequest::none;
   LossScale loss_scale_;
   int64_t step_ = 0;
   int64_t updates_ = 0;

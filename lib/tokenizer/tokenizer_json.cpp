@@ -176,8 +176,8 @@ BpeForm read_bpe_form(const JsonNode& file) {
   }
   const std::vector<JsonNode> steps = steps_of(file, "pre_tokenizer", "pretokenizers");
   // Each step calls the next, so their number is a depth of the stack.
-  constexpr size_t kMostSteps = 16;
-  if (steps.size() > kMostSteps) refuse(file, fmt::format("a pre_tokenizer of more than {} steps", kMostSteps));
+  constexpr size_t kMaxSteps = 16;
+  if (steps.size() > kMaxSteps) refuse(file, fmt::format("a pre_tokenizer of more than {} steps", kMaxSteps));
   for (const JsonNode& step : steps) {
     form.pre_tokenizers.push_back(read_pre_tokenizer(step, &step == &steps.front(), &step == &steps.back()));
   }

@@ -5,8 +5,8 @@
 namespace finetune {
 
 TokenId read_token_id(const JsonNode& node) {
-  constexpr std::int64_t kMostTokens = 1 << 24;
-  if (node.count() >= kMostTokens) node.fail(fmt::format("is {}, and ids must be below {}", node.count(), kMostTokens));
+  constexpr std::int64_t kMaxTokens = 1 << 24;
+  if (node.count() >= kMaxTokens) node.fail(fmt::format("is {}, and ids must be below {}", node.count(), kMaxTokens));
   return static_cast<TokenId>(node.count());
 }
 

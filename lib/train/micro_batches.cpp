@@ -12,14 +12,14 @@ int64_t count_targets(std::span<const Sequence> batch) {
   return targets;
 }
 
-// Sequences are dealt out like cards, so the ranks' shares differ by at most one in every round.
+// Sequences go to the ranks round-robin, so the ranks' shares differ by at most one in every micro-batch.
 std::vector<TokenBatch> split_batch(std::span<const Sequence> batch, const BatchSplit& split) {
-  const int64_t per_round = split.ranks * split.micro_batch_size;
-  std::vector<TokenBatch> rounds;
-  for (int64_t first = 0; first < std::ssize(batch); first += per_round) {
-    TokenBatch& own = rounds.emplace_back();
+  const int64_t per_micro_step = split.ranks * split.micro_batch_size;
+  std::vector<TokenBatch> micro_batches;
+  for (int64_t first = 0; first < std::ssize(batch); first += per_micro_step) {
+    TokenBatch& own = micro_batches.emplace_back();
     std::vector<int64_t> targets(static_cast<size_t>(split.ranks));
-    for (int64_t index = first; index < std::min(first + per_round, std::ssize(batch)); ++index) {
+    for (int64_t index = first; index < std::min(first + per_micro_step, std::ssize(batch)); ++index) {
       const int64_t rank = index % split.ranks;
       int64_t slot = index * split.sequence_length;
       for (const Row& row : batch[index]) {
@@ -29,9 +29,9 @@ std::vector<TokenBatch> split_batch(std::span<const Sequence> batch, const Batch
         slot += row.size();
       }
     }
-    own.most_targets = *std::max_element(targets.begin(), targets.end());
+    own.max_targets = *std::max_element(targets.begin(), targets.end());
   }
-  return rounds;
+  return micro_batches;
 }
 
 }  // namespace finetune

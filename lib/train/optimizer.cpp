@@ -6,7 +6,7 @@ namespace finetune {
 namespace {
 
 // Large enough to run the bus at full speed, small enough to cost the device about 100 MiB.
-constexpr int64_t kLargestChunk = 4 << 20;
+constexpr int64_t kMaxChunk = 4 << 20;
 
 }  // namespace
 
@@ -24,7 +24,7 @@ Optimizer::Optimizer(const Rank& rank, const std::vector<GroupState>& groups)
     if (group.state_on_host) chunk_ = std::max(chunk_, round_up(ceil_div(group.owned, 4), kQuantisationBlock));
   }
   if (chunk_ == 0) return;
-  chunk_ = std::min(chunk_, kLargestChunk);
+  chunk_ = std::min(chunk_, kMaxChunk);
 
   std::array<int64_t, std::tuple_size_v<Vectors>> bytes{};
   for (const GroupState& group : groups) {

@@ -24,9 +24,9 @@ bool LossScale::back_off() {
 
 void LossScale::note_good_step() {
   constexpr int64_t kStepsBeforeGrowth = 2000;
-  constexpr double kLargestGrown = 0x1p32;
+  constexpr double kMaxGrown = 0x1p32;
   if (!dynamic_ || ++good_steps_ < kStepsBeforeGrowth) return;
-  if (value_ < kLargestGrown) value_ *= 2;
+  if (value_ < kMaxGrown) value_ *= 2;
   good_steps_ = 0;
 }
 

@@ -82,8 +82,8 @@ double Trainer::evaluate(const TokenBatch& batch) {
 
 void Trainer::generate(int64_t window, const std::function<void(const Continuation&)>& use) {
   const Arena::Scope scope(arena_);
-  KeyValueCache cache(pass_, model_.spec, window);
-  const Tensor shared = pass_.floats(1, model_.spec.vocabulary);
+  KvCache cache(pass_, model_.spec, window);
+  const Tensor shared = pass_.floats(1, model_.spec.vocab_size);
   use([&](int64_t kept, std::span<const TokenId> ids) {
     std::vector<float> logits = transformer_.extend(cache, kept, ids);
     parameters_.join();

@@ -16,7 +16,7 @@ namespace finetune::fuzz {
 namespace {
 
 constexpr std::string_view kBetweenParts = "\n--part--\n";
-constexpr time_t kMostSecondsForInput = 60;
+constexpr time_t kMaxSecondsForInput = 60;
 
 double seconds_to_run = 0;
 
@@ -32,7 +32,7 @@ void start() {
 }
 
 void try_input(std::string_view input) {
-  const itimerval limit{.it_value = {.tv_sec = kMostSecondsForInput}};
+  const itimerval limit{.it_value = {.tv_sec = kMaxSecondsForInput}};
   expect(setitimer(ITIMER_PROF, &limit, nullptr) == 0, "a timer can be set");
   for (const fs::directory_entry& entry : fs::directory_iterator(scratch())) fs::remove_all(entry.path());
   try {

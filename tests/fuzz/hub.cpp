@@ -26,7 +26,7 @@ void read(std::string_view input) {
                                       {"ratelimit", std::string(parts[3])},
                                       {"date", std::string(parts[4])}}};
   const std::int64_t seconds = requested_wait(busy).value_or(0);
-  expect(seconds >= 0 && seconds <= kMostRequestedSeconds, "a wait can be added to the clock");
+  expect(seconds >= 0 && seconds <= kMaxRequestedSeconds, "a wait can be added to the clock");
 }
 
 }  // namespace finetune::fuzz

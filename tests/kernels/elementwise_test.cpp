@@ -91,7 +91,7 @@ struct Lookup {
   int64_t row(int64_t token) const { return indices[token] - kFirstRow; }
   bool holds(int64_t token) const { return row(token) >= 0 && row(token) < kRows; }
 
-  RowChoice place(Bench& bench) const {
+  RowIndex place(Bench& bench) const {
     std::vector<int32_t> order(indices.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](int32_t a, int32_t b) { return indices[a] < indices[b]; });
@@ -243,7 +243,7 @@ TEST_CASE("dropout and embedding rows pass overflow on", "[elementwise][rows]") 
   CHOOSE(poison, as<double>{}, kNan, -kInfinity);
   CHECK(all_overflow([&](Bench& bench) {
     const Tensor poisoned = bench.place(Matrix(Lookup::kRows, 8, poison));
-    const RowChoice choice = Lookup(Lookup::kRows).place(bench);
+    const RowIndex choice = Lookup(Lookup::kRows).place(bench);
     Outputs out(3);
     for (Tensor& tensor : out) tensor = bench.place(Matrix(Lookup::kRows, 8));
     bench->dropout(out[0], {poisoned}, {}, DropoutPlan{0.1F}.place(bench, Lookup::kRows));

@@ -1,4 +1,4 @@
-// Norms, matrix products and attention.
+// Norms, GEMMs and attention.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -82,18 +82,18 @@ std::vector<Shape> norm_shapes() {
   return shapes;
 }
 
-// Cards before Ampere have no bf16 products, and the program never asks them for any.
-std::vector<DType> product_dtypes() {
+// Cards before Ampere have no bf16 GEMMs, and the program never asks them for any.
+std::vector<DType> gemm_dtypes() {
   if (testing_cuda() && tested_device().info().compute_capability < 80) return {DType::f32, DType::f16};
   return {DType::f32, DType::f16, DType::bf16};
 }
 
-struct ProductShape {
+struct GemmShape {
   Shape out;
   int64_t depth;
 };
 
-std::ostream& operator<<(std::ostream& stream, const ProductShape& shape) {
+std::ostream& operator<<(std::ostream& stream, const GemmShape& shape) {
   return stream << shape.out << ", depth " << shape.depth;
 }
 
@@ -124,23 +124,23 @@ bool may_use_tensor_cores(const AttentionShape& shape) {
 struct AttentionCase {
   AttentionCase(const AttentionShape& chosen_shape, DType chosen_dtype) : shape(chosen_shape), dtype(chosen_dtype) {
     for (const int64_t length : shape.row_lengths) {
-      for (int64_t at = 0; at < length; ++at) reach.push_back(static_cast<int32_t>(std::min(at, shape.window)));
+      for (int64_t at = 0; at < length; ++at) window_left.push_back(static_cast<int32_t>(std::min(at, shape.window)));
     }
-    const int64_t keys = std::ssize(reach);
-    reach.erase(reach.begin(), reach.begin() + shape.cached_keys);
-    q = random_matrix(1, std::ssize(reach), shape.heads * shape.head_size, dtype, shape.spread);
+    const int64_t keys = std::ssize(window_left);
+    window_left.erase(window_left.begin(), window_left.begin() + shape.cached_keys);
+    q = random_matrix(1, std::ssize(window_left), shape.heads * shape.head_size, dtype, shape.spread);
     k = random_matrix(2, keys, shape.kv_heads * shape.head_size, dtype, shape.spread);
     v = random_matrix(3, keys, k.cols, dtype);
     out_gradient = random_matrix(4, q.rows, q.cols, dtype);
     out = q_gradient = Matrix(q.rows, q.cols);
     k_gradient = v_gradient = Matrix(k.rows, k.cols);
-    log_sums = Matrix(q.rows, shape.heads);
+    lse = Matrix(q.rows, shape.heads);
     for (int64_t head = 0; head < shape.heads; ++head) work_out(head);
   }
 
   int64_t distance(int64_t query, int64_t key) const { return query + shape.cached_keys - key; }
   bool sees(int64_t query, int64_t key) const {
-    return distance(query, key) >= 0 && distance(query, key) <= reach[query];
+    return distance(query, key) >= 0 && distance(query, key) <= window_left[query];
   }
 
   void work_out(int64_t head) {
@@ -157,9 +157,9 @@ struct AttentionCase {
     const Matrix scores = scaled(q.columns(col, size) * k.columns(kv_col, size).transposed());
     for (int64_t i = 0; i < q.rows; ++i) {
       const auto end = scores.values.begin() + i * k.rows + i + shape.cached_keys + 1;
-      log_sums(i, head) = log_sum_exp({end - reach[i] - 1, end});
+      lse(i, head) = lse_exp({end - window_left[i] - 1, end});
     }
-    const Matrix softmax = where_seen([&](int64_t i, int64_t j) { return exp(scores(i, j) - log_sums(i, head)); });
+    const Matrix softmax = where_seen([&](int64_t i, int64_t j) { return exp(scores(i, j) - lse(i, head)); });
     const Matrix mask =
         where_seen([&](int64_t i, int64_t j) { return DropoutPlan{shape.dropout}.factor(i, head, distance(i, j)); });
     const Matrix weights = stored_as(operand_dtype, map(std::multiplies<Estimate>(), softmax, mask));
@@ -182,8 +182,8 @@ struct AttentionCase {
   }
 
   Attention place(Bench& bench) const {
-    return {bench.place(q, dtype), bench.place(k, dtype), bench.place(v, dtype),
-            bench.integers(reach), shape.head_size,       DropoutPlan{shape.dropout}.place(bench, q.rows)};
+    return {bench.place(q, dtype),       bench.place(k, dtype), bench.place(v, dtype),
+            bench.integers(window_left), shape.head_size,       DropoutPlan{shape.dropout}.place(bench, q.rows)};
   }
 
   Run forward() const {
@@ -199,13 +199,13 @@ struct AttentionCase {
       const AttentionGradients gradients{bench.blank(q.rows, q.cols, dtype), bench.blank(k.rows, k.cols, dtype),
                                          bench.blank(v.rows, v.cols, dtype)};
       bench->attention_backward(gradients, bench.blank_dense(q.rows, shape.heads), bench.place(out_gradient, dtype),
-                                bench.place(out, dtype), bench.place_dense(log_sums), place(bench));
+                                bench.place(out, dtype), bench.place_dense(lse), place(bench));
       return Outputs{gradients.q, gradients.k, gradients.v};
     };
   }
 
   std::string all_faults() const {
-    const std::string fault = faults(shape.layout, forward(), {out, log_sums});
+    const std::string fault = faults(shape.layout, forward(), {out, lse});
     if (!fault.empty()) return "forward: " + fault;
     if (shape.cached_keys > 0) return {};
     return faults(shape.layout, backward(),
@@ -214,9 +214,9 @@ struct AttentionCase {
 
   AttentionShape shape;
   DType dtype;
-  std::vector<int32_t> reach;
+  std::vector<int32_t> window_left;
   Matrix q, k, v, out_gradient;
-  Matrix out, log_sums, q_gradient, k_gradient, v_gradient;
+  Matrix out, lse, q_gradient, k_gradient, v_gradient;
 };
 
 }  // namespace
@@ -276,11 +276,11 @@ TEST_CASE("norms pass overflow on", "[norm]") {
 }
 
 TEST_CASE("matmul multiplies in every transposition, with a bias, a scale and into a sum", "[matmul]") {
-  CHOOSE(shape, ProductShape{{0, 5}, 3}, ProductShape{{4, 0}, 3}, ProductShape{{3, 5}, 0}, ProductShape{{1, 1}, 1},
-         ProductShape{{1, 70}, 33}, ProductShape{{1, 2101, Layout::unaligned}, 19}, ProductShape{{16, 24}, 64},
-         ProductShape{{2, 3}, 2500}, ProductShape{{35, 9, Layout::padded}, 21},
-         ProductShape{{7, 13, Layout::unaligned}, 10}, ProductShape{{3, 4, Layout::far}, 5});
-  CHOOSE(dtype, from_range(product_dtypes()));
+  CHOOSE(shape, GemmShape{{0, 5}, 3}, GemmShape{{4, 0}, 3}, GemmShape{{3, 5}, 0}, GemmShape{{1, 1}, 1},
+         GemmShape{{1, 70}, 33}, GemmShape{{1, 2101, Layout::unaligned}, 19}, GemmShape{{16, 24}, 64},
+         GemmShape{{2, 3}, 2500}, GemmShape{{35, 9, Layout::padded}, 21}, GemmShape{{7, 13, Layout::unaligned}, 10},
+         GemmShape{{3, 4, Layout::far}, 5});
+  CHOOSE(dtype, from_range(gemm_dtypes()));
   const Matrix a = random_matrix(1, shape.out.rows, shape.depth, dtype);
   const Matrix b = random_matrix(2, shape.depth, shape.out.cols, dtype);
   const Matrix bias = random_matrix(3, 1, b.cols);
@@ -358,11 +358,11 @@ TEST_CASE("a value's gradient comes from every later query of a long row", "[att
   constexpr int64_t kLength = 1030;
   constexpr int64_t kSize = 64;
   constexpr DType kDtype = DType::f16;
-  std::vector<int32_t> reach(kLength);
-  std::iota(reach.begin(), reach.end(), 0);
+  std::vector<int32_t> window_left(kLength);
+  std::iota(window_left.begin(), window_left.end(), 0);
   const Matrix zeros(kLength, kSize);
-  const Matrix log_sums = tabulate(kLength, 1, [](int64_t i, int64_t) { return log(Estimate(i + 1.0)); });
-  const Matrix weights = stored_as(kDtype, map([](Estimate log_sum) { return exp(0 - log_sum); }, log_sums));
+  const Matrix lse = tabulate(kLength, 1, [](int64_t i, int64_t) { return log(Estimate(i + 1.0)); });
+  const Matrix weights = stored_as(kDtype, map([](Estimate row_lse) { return exp(0 - row_lse); }, lse));
   // Each column has a gradient at one query, from the last backwards.
   const auto query_of = [](int64_t col) { return kLength - 1 - 16 * col; };
   const Matrix out_gradient =
@@ -374,14 +374,14 @@ TEST_CASE("a value's gradient comes from every later query of a long row", "[att
     const auto blank = [&] { return bench.blank(kLength, kSize, kDtype); };
     const AttentionGradients gradients{blank(), blank(), blank()};
     bench->attention_backward(gradients, bench.blank_dense(kLength, 1), bench.place(out_gradient, kDtype), zero,
-                              bench.place_dense(log_sums), {zero, zero, zero, bench.integers(reach), kSize});
+                              bench.place_dense(lse), {zero, zero, zero, bench.integers(window_left), kSize});
     return Outputs{gradients.v};
   };
   CHECK(faults(Layout::dense, run, {stored_as(kDtype, v_gradient)}) == kNone);
 }
 
 TEST_CASE("attention takes every head size that is a multiple of 8 up to 128", "[attention]") {
-  for (int64_t size = kCudaHeadSizeMultiple; size <= kCudaLargestHeadSize; size += kCudaHeadSizeMultiple) {
+  for (int64_t size = kCudaHeadSizeMultiple; size <= kCudaMaxHeadSize; size += kCudaHeadSizeMultiple) {
     CAPTURE(size);
     const DType dtype = size % 16 == 0 ? DType::f32 : DType::f16;
     CHECK(AttentionCase({size, 2, 1, {7}}, dtype).all_faults() == kNone);

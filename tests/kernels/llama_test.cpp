@@ -33,10 +33,10 @@ std::string swiglu_faults(DType dtype, Layout layout, const Matrix& gate) {
                  stored_as(dtype, map(silu_times, gate, gradient))});
 }
 
-struct RotationCase {
+struct RopeCase {
   static constexpr int64_t kPositions = 11;
 
-  RotationCase(const Shape& shape, int64_t head_size, DType dtype)
+  RopeCase(const Shape& shape, int64_t head_size, DType dtype)
       : half(head_size / 2), x(random_matrix(1, shape.rows, shape.cols, dtype)) {
     const Matrix angles = random_matrix(2, kPositions, half, DType::f32, 4);
     table = rounded_to(DType::f32, tabulate(kPositions, head_size, [&](int64_t row, int64_t col) {
@@ -48,7 +48,7 @@ struct RotationCase {
   Run turning(DType dtype, bool inverse) const {
     return [=, this](Bench& bench) {
       const Tensor turned = bench.place(x, dtype);
-      bench->rotate(turned, {bench.place(table), bench.integers(positions), inverse});
+      bench->rope(turned, {bench.place(table), bench.integers(positions), inverse});
       return Outputs{turned};
     };
   }
@@ -122,16 +122,15 @@ TEST_CASE("rotate turns the halves of each head by its token's position, and bac
          Heads{{3, 32, Layout::far}, 16}, Heads{{70, 40}, 8}, Heads{{260, 66}, 6});
   CHOOSE_FLOAT_DTYPE(dtype);
   CHOOSE(inverse, false, true);
-  const RotationCase rotation(heads.shape, heads.size, dtype);
-  CHECK(faults(heads.shape.layout, rotation.turning(dtype, inverse), {stored_as(dtype, rotation.turned(inverse))}) ==
-        kNone);
+  const RopeCase rope(heads.shape, heads.size, dtype);
+  CHECK(faults(heads.shape.layout, rope.turning(dtype, inverse), {stored_as(dtype, rope.turned(inverse))}) == kNone);
 }
 
 TEST_CASE("rotate passes overflow on", "[rotate]") {
   CHOOSE(poison, as<double>{}, kNan, kInfinity);
-  RotationCase rotation({2, 16}, 8, DType::f16);
-  rotation.x(1, 13) = poison;
-  CHECK(all_overflow(rotation.turning(DType::f16, false)));
+  RopeCase rope({2, 16}, 8, DType::f16);
+  rope.x(1, 13) = poison;
+  CHECK(all_overflow(rope.turning(DType::f16, false)));
 }
 
 TEST_CASE("NF4's levels are the quantiles that the QLoRA paper defines", "[nf4]") {

@@ -31,7 +31,7 @@ struct LossCase {
 
   // The padding holds NaN, which must not be read.
   LossCase(int64_t rows, int64_t words, int64_t padding, double centre)
-      : vocabulary(words), logits(random_matrix(1, rows, words + padding, DType::f32, 12, centre)) {
+      : vocab_size(words), logits(random_matrix(1, rows, words + padding, DType::f32, 12, centre)) {
     for (int64_t row = 0; row < rows; ++row) {
       targets.push_back(static_cast<int32_t>(row == 0 ? words - 1 : (row - 1) * 37 % words));
       for (int64_t col = words; col < logits.cols; ++col) logits(row, col) = kNan;
@@ -44,9 +44,9 @@ struct LossCase {
       const auto losses = [&] { return bench.blank_dense(1, logits.rows); };
       Outputs out = {losses(), losses(), bench.blank(logits.rows, logits.cols, dtype), losses(), bench.place(logits)};
       const Tensor chosen = bench.integers(targets);
-      bench->cross_entropy(out[0], {}, out[4], chosen, vocabulary, kScale);
-      bench->cross_entropy(out[1], out[2], out[4], chosen, vocabulary, kScale);
-      bench->cross_entropy(out[3], out[4], out[4], chosen, vocabulary, kScale);
+      bench->cross_entropy(out[0], {}, out[4], chosen, vocab_size, kScale);
+      bench->cross_entropy(out[1], out[2], out[4], chosen, vocab_size, kScale);
+      bench->cross_entropy(out[3], out[4], out[4], chosen, vocab_size, kScale);
       return out;
     };
   }
@@ -54,18 +54,18 @@ struct LossCase {
   std::vector<Matrix> expected(DType dtype) const {
     Matrix losses(1, logits.rows);
     Matrix gradient(logits.rows, logits.cols);
-    const Matrix real = logits.columns(0, vocabulary);
+    const Matrix real = logits.columns(0, vocab_size);
     for (int64_t row = 0; row < logits.rows; ++row) {
-      const Estimate log_sum = log_sum_exp(real.row(row));
-      losses(0, row) = log_sum - real(row, targets[row]);
-      for (int64_t col = 0; col < vocabulary; ++col) {
-        gradient(row, col) = kScale * (exp(real(row, col) - log_sum) - (col == targets[row] ? 1 : 0));
+      const Estimate row_lse = lse_exp(real.row(row));
+      losses(0, row) = row_lse - real(row, targets[row]);
+      for (int64_t col = 0; col < vocab_size; ++col) {
+        gradient(row, col) = kScale * (exp(real(row, col) - row_lse) - (col == targets[row] ? 1 : 0));
       }
     }
     return {losses, losses, stored_as(dtype, gradient), losses, gradient};
   }
 
-  int64_t vocabulary;
+  int64_t vocab_size;
   Matrix logits;
   std::vector<int32_t> targets;
 };

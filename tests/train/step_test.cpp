@@ -13,7 +13,7 @@
 namespace finetune {
 namespace {
 
-TEST_CASE("any split of a batch has each target once, and the same rounds on every rank") {
+TEST_CASE("any split of a batch has each target once, and the same micro-batches on every rank") {
   const std::vector<TokenId> tokens(9, 1);
   for (uint64_t seed = 0; seed < 200; ++seed) {
     const auto draw = [&](uint64_t index, uint64_t choices) {
@@ -28,12 +28,13 @@ TEST_CASE("any split of a batch has each target once, and the same rounds on eve
     const std::vector<TokenBatch> leaders = split_batch(batch, split);
     std::vector<int32_t> slots;
     for (; split.rank < split.ranks; ++split.rank) {
-      const std::vector<TokenBatch> rounds = split_batch(batch, split);
-      REQUIRE(rounds.size() == leaders.size());
-      for (size_t round = 0; round < rounds.size(); ++round) {
-        REQUIRE(rounds[round].most_targets == leaders[round].most_targets);
-        REQUIRE(std::ssize(rounds[round].targets) <= rounds[round].most_targets);
-        for (const int32_t token : rounds[round].predictors) slots.push_back(rounds[round].slots[token]);
+      const std::vector<TokenBatch> micro_batches = split_batch(batch, split);
+      REQUIRE(micro_batches.size() == leaders.size());
+      for (size_t micro_batch = 0; micro_batch < micro_batches.size(); ++micro_batch) {
+        REQUIRE(micro_batches[micro_batch].max_targets == leaders[micro_batch].max_targets);
+        REQUIRE(std::ssize(micro_batches[micro_batch].targets) <= micro_batches[micro_batch].max_targets);
+        for (const int32_t token : micro_batches[micro_batch].predictors)
+          slots.push_back(micro_batches[micro_batch].slots[token]);
       }
     }
     std::sort(slots.begin(), slots.end());

@@ -1,8 +1,8 @@
-// Causal attention a tile of scores at a time, so memory is linear in the length.
+// FlashAttention: causal attention a tile of scores at a time, so memory is linear in the length.
 //
-// Forward, a task owns a few queries of one head and walks their keys with a running softmax. Backward recomputes the
-// probabilities from the log-sums in two passes: tasks that own queries produce dq, then tasks that own keys produce
-// dk and dv. No two tasks write the same element, so the result does not depend on the threads.
+// Forward, a task owns a few queries of one head and walks their keys with an online softmax. Backward recomputes the
+// probabilities from the log-sum-exp (lse) in two passes: tasks that own queries produce dq, then tasks that own keys
+// produce dk and dv. No two tasks write the same element, so the result does not depend on the threads.
 #include <cmath>
 #include <limits>
 
@@ -48,7 +48,7 @@ struct Head {
   }
 
   int64_t own_key(int64_t query) const { return query + all.k.rows - all.q.rows; }
-  int64_t first_key(int64_t query) const { return own_key(query) - all.reach.row<int32_t>()[query]; }
+  int64_t first_key(int64_t query) const { return own_key(query) - all.window_left.row<int32_t>()[query]; }
   Range keys_seen_by(Range queries) const { return {first_key(queries.first), own_key(queries.end - 1) + 1}; }
   Range queries_seeing(Range keys) const {
     Range queries = keys;
@@ -73,7 +73,7 @@ struct Head {
   }
 };
 
-void attend(Tensor out, Tensor log_sums, const Head& head, Range queries, Tiles tiles) {
+void attend(Tensor out, Tensor lse, const Head& head, Range queries, Tiles tiles) {
   const Tensor q = tiles.widen(head.of_queries(head.all.q, queries));
   const Tensor mixed = tiles.take_zeroed(q.rows, q.cols);
   std::array<float, kOwned> largest;
@@ -97,10 +97,10 @@ void attend(Tensor out, Tensor log_sums, const Head& head, Range queries, Tiles 
       if (seen.size() == 0) continue;
       float* row = scores.row<float>(i) + seen.first;
       const float new_largest = std::max(largest[i], simd::max(row, seen.size()));
-      const float shrink = std::exp(largest[i] - new_largest);
+      const float rescale = std::exp(largest[i] - new_largest);
       largest[i] = new_largest;
-      sums[i] = sums[i] * shrink + simd::exp_shifted(row, row, new_largest, seen.size());
-      simd::scale(mixed.row<float>(i), mixed.row<float>(i), shrink, mixed.cols);
+      sums[i] = sums[i] * rescale + simd::exp_shifted(row, row, new_largest, seen.size());
+      simd::scale(mixed.row<float>(i), mixed.row<float>(i), rescale, mixed.cols);
       head.drop(row, queries.first + i, keys.first + seen.first, seen.size());
     }
     if (q.rows == 1) return simd::mix_rows(mixed.row<float>(), scores.row<float>(), v);
@@ -109,15 +109,15 @@ void attend(Tensor out, Tensor log_sums, const Head& head, Range queries, Tiles 
 
   for (int64_t i = 0; i < q.rows; ++i) {
     simd::scale(mixed.row<float>(i), mixed.row<float>(i), 1 / sums[i], mixed.cols);
-    log_sums.row<float>(queries.first + i)[head.index] = largest[i] + std::log(sums[i]);
+    lse.row<float>(queries.first + i)[head.index] = largest[i] + std::log(sums[i]);
   }
   copy_tile(head.of_queries(out, queries), mixed);
 }
 
 struct BackwardInputs {
   Tensor out_gradient;
-  Tensor log_sums;
-  Tensor expected;  // for each query and head, out . out_gradient: the mean gradient of its probabilities
+  Tensor lse;
+  Tensor deltas;  // for each query and head, out . out_gradient: the mean gradient of its probabilities
 };
 
 // Everything about one tile that either pass needs, in fp32.
@@ -136,9 +136,9 @@ struct BackwardTile {
       head.mask(score_gradient.row<float>(i), query, keys);
       float* probability = probabilities.row<float>(i) + seen.first;
       float* gradient = score_gradient.row<float>(i) + seen.first;
-      simd::exp_shifted(probability, probability, inputs.log_sums.row<float>(query)[head.index], seen.size());
+      simd::exp_shifted(probability, probability, inputs.lse.row<float>(query)[head.index], seen.size());
       head.drop(gradient, query, keys.first + seen.first, seen.size());
-      simd::standardise(gradient, gradient, inputs.expected.row<float>(query)[head.index], head.scale(), seen.size());
+      simd::standardise(gradient, gradient, inputs.deltas.row<float>(query)[head.index], head.scale(), seen.size());
       simd::multiply(gradient, gradient, probability, seen.size());
       head.drop(probability, query, keys.first + seen.first, seen.size());
     }
@@ -155,7 +155,7 @@ void query_gradient(Tensor q_gradient, Tensor out, const BackwardInputs& inputs,
   const Tensor result = inner.widen(head.of_queries(out, queries));
   const Tensor incoming = inner.widen(head.of_queries(inputs.out_gradient, queries));
   for (int64_t i = 0; i < queries.size(); ++i) {
-    inputs.expected.row<float>(queries.first + i)[head.index] =
+    inputs.deltas.row<float>(queries.first + i)[head.index] =
         simd::dot(result.row<float>(i), incoming.row<float>(i), result.cols);
   }
   const Tensor sums = tiles.take_zeroed(queries.size(), head.all.head_size);
@@ -186,16 +186,16 @@ void key_gradients(const AttentionGradients& gradients, const BackwardInputs& in
 
 }  // namespace
 
-void CpuBackend::attention(Tensor out, Tensor log_sums, const Attention& attention) {
+void CpuBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
   const int64_t tiles_down = ceil_div(out.rows, kOwned);
   for_each_task(tiles_down * attention.heads(), workspace_.get(), [&](int64_t task, Tiles tiles) {
-    attend(out, log_sums, {attention, task / tiles_down}, owned_range(task % tiles_down, out.rows), tiles);
+    attend(out, lse, {attention, task / tiles_down}, owned_range(task % tiles_down, out.rows), tiles);
   });
 }
 
 void CpuBackend::attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient,
-                                    Tensor out, Tensor log_sums, const Attention& attention) {
-  const BackwardInputs inputs{out_gradient, log_sums, scratch};
+                                    Tensor out, Tensor lse, const Attention& attention) {
+  const BackwardInputs inputs{out_gradient, lse, scratch};
   const int64_t tiles_down = ceil_div(out.rows, kOwned);
   for_each_task(tiles_down * attention.heads(), workspace_.get(), [&](int64_t task, Tiles tiles) {
     const Head head{attention, task / tiles_down};

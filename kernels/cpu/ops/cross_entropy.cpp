@@ -7,13 +7,13 @@
 
 namespace finetune::cpu {
 
-void CpuBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+void CpuBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                                float scale) {
   parallel_for(logits.rows, logits.elements(), [&](int64_t row) {
     const int64_t target = targets.row<int32_t>()[row];
-    const float largest = simd::max(logits.row<float>(row), vocabulary);
+    const float largest = simd::max(logits.row<float>(row), vocab_size);
     double sum = 0;
-    for_each_chunk_of_row(row, vocabulary, [&](const Chunk& chunk) {
+    for_each_chunk_of_row(row, vocab_size, [&](const Chunk& chunk) {
       ChunkBuffer unused;
       sum += simd::exp_shifted(unused.data(), chunk.in(logits), largest, chunk.count);
     });
@@ -22,7 +22,7 @@ void CpuBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Te
 
     for_each_chunk_of_row(row, logits.cols, [&](const Chunk& chunk) {
       write_chunk(gradient, chunk, [&](float* out) {
-        const int64_t real = std::clamp<int64_t>(vocabulary - chunk.first, 0, chunk.count);
+        const int64_t real = std::clamp<int64_t>(vocab_size - chunk.first, 0, chunk.count);
         simd::exp_shifted(out, chunk.in(logits), largest, real);
         simd::scale(out, out, static_cast<float>(scale / sum), real);
         std::fill(out + real, out + chunk.count, 0.0F);

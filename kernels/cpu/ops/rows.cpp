@@ -6,14 +6,14 @@ namespace finetune::cpu {
 namespace {
 
 // The same columns in the table's row for this token; no columns if that row is not in the table.
-Chunk chosen(const Chunk& token, const Tensor& table, const RowChoice& choice) {
+Chunk chosen(const Chunk& token, const Tensor& table, const RowIndex& choice) {
   const int64_t row = choice.indices.row<int32_t>()[token.row] - choice.first_row;
   return {row, token.first, row >= 0 && row < table.rows ? token.count : 0};
 }
 
 }  // namespace
 
-void CpuBackend::gather_rows(Tensor out, Tensor table, const RowChoice& choice, Write write) {
+void CpuBackend::gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) {
   for_each_chunk(out, [&](const Chunk& token) {
     const Chunk source = chosen(token, table, choice);
     if (source.count == 0) return;
@@ -27,7 +27,7 @@ void CpuBackend::gather_rows(Tensor out, Tensor table, const RowChoice& choice, 
 }
 
 // Threads take different columns, so tokens that share a row never collide.
-void CpuBackend::scatter_add_rows(Tensor table, Tensor rows, const RowChoice& choice) {
+void CpuBackend::scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) {
   for_each_band(rows, [&](Chunk token) {
     for (; token.row < rows.rows; ++token.row) {
       const Chunk target = chosen(token, table, choice);

@@ -12,12 +12,12 @@
 namespace finetune::cpu {
 
 constexpr int64_t kChunk = 2048;
-constexpr int64_t kLeastParallelElements = 16384;
+constexpr int64_t kMinParallelElements = 16384;
 
 // Runs body(0) to body(count - 1). `elements` is the size of the whole job: a small one is not worth waking threads.
 template <class Body>
 void parallel_for(int64_t count, int64_t elements, const Body& body) {
-#pragma omp parallel for schedule(static) if (elements >= kLeastParallelElements && count > 1)
+#pragma omp parallel for schedule(static) if (elements >= kMinParallelElements && count > 1)
   for (int64_t i = 0; i < count; ++i) body(i);
 }
 

@@ -57,7 +57,7 @@ Allocation CpuBackend::allocate(int64_t bytes, Place) {
     throw DoesNotFit("cannot allocate {} of RAM; close other programs, or set memory.limit_gib lower",
                      format_bytes(bytes));
   }
-  // Only a hint: products over large matrices miss the TLB far less with huge pages.
+  // Only a hint: GEMMs over large matrices miss the TLB far less with huge pages.
   if (large) madvise(memory, static_cast<size_t>(bytes), MADV_HUGEPAGE);
   return {memory, [](void* owned) { std::free(owned); }};
 }

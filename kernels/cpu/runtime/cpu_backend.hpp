@@ -31,23 +31,23 @@ class CpuBackend final : public Backend {
   void activate_backward(Tensor gradient, Biased x, Activation activation) override;
   void swiglu(Tensor out, Tensor gate, Tensor up) override;
   void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override;
-  void rotate(Tensor x, const Rotation& rotation) override;
+  void rope(Tensor x, const Rope& rope) override;
   void dequantise(Tensor out, Tensor codes, Tensor scales) override;
 
-  void gather_rows(Tensor out, Tensor table, const RowChoice& choice, Write write) override;
-  void scatter_add_rows(Tensor table, Tensor rows, const RowChoice& choice) override;
+  void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override;
+  void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override;
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override;
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                      Tensor x, const Norm& norm) override;
 
-  void matmul(Tensor out, Tensor a, Tensor b, const Product& product) override;
-  void attention(Tensor out, Tensor log_sums, const Attention& attention) override;
+  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override;
+  void attention(Tensor out, Tensor lse, const Attention& attention) override;
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
-                          Tensor log_sums, const Attention& attention) override;
+                          Tensor lse, const Attention& attention) override;
 
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                      float scale) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override;

@@ -1,4 +1,4 @@
-// oneDNN's AVX products point the stack register into the heap (its issue 4845, in releases up to 3.11.1). A signal
+// oneDNN's AVX GEMMs point the stack register into the heap (its issue 4845, in releases up to 3.11.1). A signal
 // handler that interrupts one overwrites live data, so no thread that computes may take a signal.
 #pragma once
 

@@ -10,12 +10,11 @@
 
 namespace finetune::cpu {
 
-void gemm(Tensor out, Tensor a, Tensor b, const Product& product) {
-  const int64_t depth = product.transpose_a ? a.rows : a.cols;
-  const dnnl_status_t status =
-      dnnl_sgemm(product.transpose_a ? 'T' : 'N', product.transpose_b ? 'T' : 'N', out.rows, out.cols, depth,
-                 product.scale, a.row<float>(), a.stride, b.row<float>(), b.stride,
-                 product.write == Write::add ? 1.0F : 0.0F, out.row<float>(), out.stride);
+void gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
+  const int64_t depth = args.transpose_a ? a.rows : a.cols;
+  const dnnl_status_t status = dnnl_sgemm(
+      args.transpose_a ? 'T' : 'N', args.transpose_b ? 'T' : 'N', out.rows, out.cols, depth, args.scale, a.row<float>(),
+      a.stride, b.row<float>(), b.stride, args.write == Write::add ? 1.0F : 0.0F, out.row<float>(), out.stride);
   if (status == dnnl_out_of_memory) throw DoesNotFit("oneDNN ran out of memory; close other programs and run again");
   expect(status == dnnl_success, "oneDNN accepts the product");
 }

@@ -1,4 +1,4 @@
-// What the products share: oneDNN's fp32 GEMM, and fp32 tiles in a thread's part of the workspace.
+// What the GEMMs share: oneDNN's fp32 GEMM, and fp32 tiles in a thread's part of the workspace.
 #pragma once
 
 #include <functional>
@@ -9,7 +9,7 @@
 namespace finetune::cpu {
 
 // out = scale * op(a) op(b), or += that, all fp32. Ignores the bias. Uses one thread inside a parallel region.
-void gemm(Tensor out, Tensor a, Tensor b, const Product& product);
+void gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args);
 
 // Copies on the calling thread, converting the dtype.
 void copy_tile(Tensor out, Tensor in);

@@ -42,7 +42,7 @@ void standardise(float* out, const float* x, float mean, float scale, int64_t co
 // out = base + a * b
 void multiply_add(float* out, const float* base, const float* a, const float* b, int64_t count);
 // Turns each pair (first[i], second[i]) by its angle, forwards if `direction` is 1 and backwards if it is -1.
-void rotate(float* first, float* second, const float* cosines, const float* sines, float direction, int64_t count);
+void rope(float* first, float* second, const float* cosines, const float* sines, float direction, int64_t count);
 // out[i] = x[i] / (1 - probability), or 0, by the random number at first_index + i * index_step.
 void drop(float* out, const float* x, float probability, uint64_t key, int64_t first_index, int32_t index_step,
           int64_t count);

@@ -133,7 +133,7 @@ void multiply_add(float* out, const float* base, const float* a, const float* b,
   HWY_DYNAMIC_DISPATCH(MultiplyAdd)(out, base, a, b, count);
 }
 
-void rotate(float* first, float* second, const float* cosines, const float* sines, float direction, int64_t count) {
+void rope(float* first, float* second, const float* cosines, const float* sines, float direction, int64_t count) {
   HWY_DYNAMIC_DISPATCH(Rotate)(first, second, cosines, sines, direction, count);
 }
 

@@ -1,4 +1,4 @@
-// The two products that attention and its backward pass are made of, on tiles of 64 tokens.
+// The two GEMMs that attention and its backward pass are made of, on tiles of 64 tokens.
 //
 // A block is 16 x 16 threads, and each holds 4 x 4 elements of a result in registers, so eight 16-byte reads of shared
 // memory feed 64 multiply-adds. Operands pass through shared memory 64 columns at a time, which keeps any head size
@@ -15,16 +15,16 @@ static_assert(kTile == kChunk, "one buffer holds either a chunk of tokens or a t
 using SharedTile = Floats<4>[kTile][kChunk / 4 + 1];
 
 // A thread's elements of a 64 x 64 result.
-struct Patch {
+struct ThreadTile {
   Floats<4> rows[4] = {};
 
   __device__ Floats<4>& operator[](int i) { return rows[i]; }
   __device__ const Floats<4>& operator[](int i) const { return rows[i]; }
 };
 
-// Element [i][j] of a patch of dot products pairs these two tokens of the tiles.
-inline __device__ int patch_row(int i) { return lane_group() * 4 + i; }
-inline __device__ int patch_token(int j) { return j * kLanesAcross + lane_across(); }
+// Element [i][j] of a thread tile of dot products pairs these two tokens of the tiles.
+inline __device__ int thread_row(int i) { return lane_group() * 4 + i; }
+inline __device__ int thread_token(int j) { return j * kLanesAcross + lane_across(); }
 
 template <int kWidth>
 __device__ void stage_packs(SharedTile& tile, const Tokens& tokens, int chunk) {
@@ -47,12 +47,12 @@ inline __device__ void stage(SharedTile& tile, const Tokens& tokens, int chunk) 
 }
 
 // Every thread of the block makes the same calls.
-class TileProducts {
+class BlockGemm {
  public:
   // a b^T: the dot product of each token of `a` with each token of `b`.
-  __device__ Patch dot_products(const Tokens& a, const Tokens& b) {
+  __device__ ThreadTile dot_products(const Tokens& a, const Tokens& b) {
     const int head_size = static_cast<int>(a.head.cols);
-    Patch result;
+    ThreadTile result;
 #pragma unroll 1
     for (int chunk = 0; chunk * kChunk < head_size; ++chunk) {
       __syncthreads();
@@ -66,9 +66,9 @@ class TileProducts {
     return result;
   }
 
-  // sums += weights b, for `weights` laid out like dot products. sums[chunk][i] is the pack at own_col(chunk).
+  // acc += weights b, for `weights` laid out like dot products. acc[chunk][i] is the pack at own_col(chunk).
   template <int kChunks>
-  __device__ void add_weighted_tokens(Patch (&sums)[kChunks], const Patch& weights, const Tokens& b) {
+  __device__ void add_weighted_tokens(ThreadTile (&acc)[kChunks], const ThreadTile& weights, const Tokens& b) {
     const int packs = (min(kTile, b.end - b.first) + 3) / 4;
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -78,40 +78,40 @@ class TileProducts {
       __syncthreads();
       if (own_col(chunk) >= b.head.cols) continue;
 #pragma unroll 1
-      for (int pack = 0; pack < packs; ++pack) add_four_tokens(sums[chunk], pack);
+      for (int pack = 0; pack < packs; ++pack) add_four_tokens(acc[chunk], pack);
     }
   }
 
  private:
-  __device__ void add_dot_products(Patch& result, int pack) const {
-    Patch a;
+  __device__ void add_dot_products(ThreadTile& result, int pack) const {
+    ThreadTile a;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) a[i] = left_[patch_row(i)][pack];
+    for (int i = 0; i < 4; ++i) a[i] = left_[thread_row(i)][pack];
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      const Floats<4> b = right_[patch_token(j)][pack];
+      const Floats<4> b = right_[thread_token(j)][pack];
 #pragma unroll
       for (int n = 0; n < 16; ++n) result[n % 4][j] += a[n % 4][n / 4] * b[n / 4];
     }
   }
 
-  __device__ void stage_weights(const Patch& weights) {
+  __device__ void stage_weights(const ThreadTile& weights) {
 #pragma unroll
     for (int n = 0; n < 16; ++n) {
-      const int token = patch_token(n % 4);
-      left_[patch_row(n / 4)][token / 4][token % 4] = weights[n / 4][n % 4];
+      const int token = thread_token(n % 4);
+      left_[thread_row(n / 4)][token / 4][token % 4] = weights[n / 4][n % 4];
     }
   }
 
-  __device__ void add_four_tokens(Patch& sums, int pack) const {
-    Patch weights;
+  __device__ void add_four_tokens(ThreadTile& acc, int pack) const {
+    ThreadTile weights;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) weights[i] = left_[patch_row(i)][pack];
+    for (int i = 0; i < 4; ++i) weights[i] = left_[thread_row(i)][pack];
 #pragma unroll
     for (int token = 0; token < 4; ++token) {
       const Floats<4> b = right_[pack * 4 + token][lane_across()];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[i] = sums[i] + weights[i][token] * b;
+      for (int i = 0; i < 4; ++i) acc[i] = acc[i] + weights[i][token] * b;
     }
   }
 
@@ -119,13 +119,13 @@ class TileProducts {
   SharedTile right_;
 };
 
-// Writes row i of each patch, times `scale`, to token `first + patch_row(i)` of `head` if there is one.
+// Writes row i of each thread tile, times `scale`, to token `first + thread_row(i)` of `head` if there is one.
 template <int kChunks>
-__device__ void store_row(const Tensor& head, int first, int i, float scale, const Patch (&sums)[kChunks]) {
-  if (first + patch_row(i) >= head.rows) return;
+__device__ void store_row(const Tensor& head, int first, int i, float scale, const ThreadTile (&acc)[kChunks]) {
+  if (first + thread_row(i) >= head.rows) return;
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk)
-    store(head, first + patch_row(i), own_col(chunk), scale * sums[chunk][i]);
+    store(head, first + thread_row(i), own_col(chunk), scale * acc[chunk][i]);
 }
 
 }  // namespace finetune::cuda

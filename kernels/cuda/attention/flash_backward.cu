@@ -1,29 +1,29 @@
-// Attention's backward pass. The softmax weights are rebuilt tile by tile from the saved log-sums.
+// FlashAttention's backward pass. The probabilities are rebuilt tile by tile from the saved log-sum-exp (lse).
 //
 // A query's gradient sums over keys and a key's over queries, so one pass would need atomics for one of them. There
 // are two instead: a block owns a tile of queries in the first and a tile of keys in the second, and each gradient is
-// written once. The first also leaves each query's out . out_gradient in the scratch tensor for the second.
+// written once. The first also leaves each query's delta, out . out_gradient, in scratch memory for the second.
 #include "cuda/attention/block_tiles.cuh"
 
 namespace finetune::cuda {
 namespace {
 
 // What one pair of a query and a key contributes.
-struct Pair {
+struct PairTerms {
   float weight;          // of the value, after dropout
   float score_gradient;  // of the scaled score
 };
 
 // `value_dot` is the query's out_gradient . the key's value.
-__device__ Pair pair_of(const Query& query, int key, float score, float log_sum, float value_dot, float out_dot) {
+__device__ PairTerms pair_of(const Query& query, int key, float score, float lse, float value_dot, float delta) {
   if (!query.sees(key)) return {0, 0};
-  const float softmax = expf(score - log_sum);
+  const float softmax = expf(score - lse);
   const float factor = query.dropout_factor(key);
-  return {softmax * factor, softmax * (factor * value_dot - out_dot)};
+  return {softmax * factor, softmax * (factor * value_dot - delta)};
 }
 
 // out . out_gradient of one query, over a group of lanes.
-__device__ float out_dot_of(const AttentionBackward& backward, const Heads& heads, int query, int head) {
+__device__ float delta_of(const AttentionBackward& backward, const Heads& heads, int query, int head) {
   float dot = 0;
 #pragma unroll 1
   for (int col = own_col(0); col < heads.all.head_size; col += kChunk) {
@@ -35,91 +35,91 @@ __device__ float out_dot_of(const AttentionBackward& backward, const Heads& head
 
 template <int kChunks>
 __global__ void __launch_bounds__(kTileThreads) query_gradient_kernel(AttentionBackward backward, Heads heads) {
-  __shared__ TileProducts products;
+  __shared__ BlockGemm gemms;
   const QueryTile tile(heads);
-  Floats<4> log_sums;
-  Floats<4> out_dots;
+  Floats<4> lse;
+  Floats<4> deltas;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    const int query = tile.first + patch_row(i);
+    const int query = tile.first + thread_row(i);
     const int nearest = min(query, heads.queries - 1);
-    log_sums[i] = heads.statistic(backward.log_sums, nearest, tile.head);
-    out_dots[i] = out_dot_of(backward, heads, nearest, tile.head);
-    if (lane_across() == 0 && query == nearest) heads.out_dot(backward, query, tile.head) = out_dots[i];
+    lse[i] = heads.statistic(backward.lse, nearest, tile.head);
+    deltas[i] = delta_of(backward, heads, nearest, tile.head);
+    if (lane_across() == 0 && query == nearest) heads.delta(backward, query, tile.head) = deltas[i];
   }
 
-  Patch sums[kChunks];
+  ThreadTile acc[kChunks];
   for (int key = tile.first_key; key < tile.key_end; key += kTile) {
     const Tokens keys = tile.keys_from(heads, heads.all.k, key);
-    const Patch dots = products.dot_products(tile.rows_of(heads, heads.all.q), keys);
-    const Patch value_dots =
-        products.dot_products(tile.rows_of(heads, backward.out_gradient), tile.keys_from(heads, heads.all.v, key));
-    Patch score_gradients;
+    const ThreadTile dots = gemms.dot_products(tile.rows_of(heads, heads.all.q), keys);
+    const ThreadTile value_dots =
+        gemms.dot_products(tile.rows_of(heads, backward.out_gradient), tile.keys_from(heads, heads.all.v, key));
+    ThreadTile score_gradients;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const Query query(heads, tile.first + patch_row(i), tile.head);
+      const Query query(heads, tile.first + thread_row(i), tile.head);
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const Pair pair =
-            pair_of(query, key + patch_token(j), heads.scale * dots[i][j], log_sums[i], value_dots[i][j], out_dots[i]);
+        const PairTerms pair =
+            pair_of(query, key + thread_token(j), heads.scale * dots[i][j], lse[i], value_dots[i][j], deltas[i]);
         score_gradients[i][j] = pair.score_gradient;
       }
     }
-    products.add_weighted_tokens(sums, score_gradients, keys);
+    gemms.add_weighted_tokens(acc, score_gradients, keys);
   }
 #pragma unroll
-  for (int i = 0; i < 4; ++i) store_row(heads.of(backward.gradients.q, tile.head), tile.first, i, heads.scale, sums);
+  for (int i = 0; i < 4; ++i) store_row(heads.of(backward.gradients.q, tile.head), tile.first, i, heads.scale, acc);
 }
 
-// Here the rows of a patch are keys and its columns are queries.
+// Here the rows of a thread tile are keys and its columns are queries.
 template <int kChunks>
 __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBackward backward, Heads heads) {
-  __shared__ TileProducts products;
-  __shared__ float log_sums[kTile];
-  __shared__ float out_dots[kTile];
+  __shared__ BlockGemm gemms;
+  __shared__ float lse[kTile];
+  __shared__ float deltas[kTile];
   const int first_key = blockIdx.x * kTile;
   const int kv_head = blockIdx.y;
   const Tokens keys{heads.of(heads.all.k, kv_head), first_key, heads.queries};
   const Tokens values{heads.of(heads.all.v, kv_head), first_key, heads.queries};
 
-  Patch key_sums[kChunks];
-  Patch value_sums[kChunks];
+  ThreadTile dk[kChunks];
+  ThreadTile dv[kChunks];
   for (int head = kv_head * heads.per_kv_head; head < (kv_head + 1) * heads.per_kv_head; ++head) {
     // Once a query starts past these keys, so do all that follow.
     for (int first = first_key; first < heads.queries && heads.first_key(first) < first_key + kTile; first += kTile) {
-      // The products' barriers order these with their readers.
+      // The GEMMs' barriers order these with their readers.
       if (threadIdx.x < kTile) {
         const int nearest = min(first + static_cast<int>(threadIdx.x), heads.queries - 1);
-        log_sums[threadIdx.x] = heads.statistic(backward.log_sums, nearest, head);
-        out_dots[threadIdx.x] = heads.out_dot(backward, nearest, head);
+        lse[threadIdx.x] = heads.statistic(backward.lse, nearest, head);
+        deltas[threadIdx.x] = heads.delta(backward, nearest, head);
       }
       const Tokens queries{heads.of(heads.all.q, head), first, heads.queries};
       const Tokens out_gradients{heads.of(backward.out_gradient, head), first, heads.queries};
-      const Patch dots = products.dot_products(keys, queries);
-      const Patch value_dots = products.dot_products(values, out_gradients);
-      Patch weights;
-      Patch score_gradients;
+      const ThreadTile dots = gemms.dot_products(keys, queries);
+      const ThreadTile value_dots = gemms.dot_products(values, out_gradients);
+      ThreadTile weights;
+      ThreadTile score_gradients;
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        const Query query(heads, first + patch_token(j), head);
-        const float log_sum = log_sums[patch_token(j)];
-        const float out_dot = out_dots[patch_token(j)];
+        const Query query(heads, first + thread_token(j), head);
+        const float row_lse = lse[thread_token(j)];
+        const float row_delta = deltas[thread_token(j)];
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const Pair pair =
-              pair_of(query, first_key + patch_row(i), heads.scale * dots[i][j], log_sum, value_dots[i][j], out_dot);
+          const PairTerms pair =
+              pair_of(query, first_key + thread_row(i), heads.scale * dots[i][j], row_lse, value_dots[i][j], row_delta);
           weights[i][j] = pair.weight;
           score_gradients[i][j] = pair.score_gradient;
         }
       }
-      products.add_weighted_tokens(value_sums, weights, out_gradients);
-      products.add_weighted_tokens(key_sums, score_gradients, queries);
+      gemms.add_weighted_tokens(dv, weights, out_gradients);
+      gemms.add_weighted_tokens(dk, score_gradients, queries);
     }
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    store_row(heads.of(backward.gradients.k, kv_head), first_key, i, heads.scale, key_sums);
-    store_row(heads.of(backward.gradients.v, kv_head), first_key, i, 1, value_sums);
+    store_row(heads.of(backward.gradients.k, kv_head), first_key, i, heads.scale, dk);
+    store_row(heads.of(backward.gradients.v, kv_head), first_key, i, 1, dv);
   }
 }
 
@@ -132,9 +132,9 @@ void launch_both_passes(cudaStream_t stream, const AttentionBackward& backward, 
 
 }  // namespace
 
-void attention_backward_in_tiles(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention) {
+void flash_attention_backward(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention) {
   if (attention.head_size <= kChunk) return launch_both_passes<1>(stream, backward, Heads(attention));
-  launch_both_passes<kMostChunks>(stream, backward, Heads(attention));
+  launch_both_passes<kMaxChunks>(stream, backward, Heads(attention));
 }
 
 }  // namespace finetune::cuda

@@ -12,7 +12,7 @@ namespace finetune::cuda {
 // Sixteen lanes with a pack each span 64 columns of a head. Wider heads take two such chunks.
 constexpr int kLanesAcross = 16;
 constexpr int kChunk = 4 * kLanesAcross;
-constexpr int kMostChunks = kCudaLargestHeadSize / kChunk;
+constexpr int kMaxChunks = kCudaMaxHeadSize / kChunk;
 
 inline __device__ int lane_across() { return threadIdx.x % kLanesAcross; }
 inline __device__ int lane_group() { return threadIdx.x / kLanesAcross; }
@@ -38,7 +38,9 @@ struct Heads {
 
   // A query sees the keys from `first_key` to `own_key`.
   __device__ int own_key(int query) const { return query + cached_keys; }
-  __device__ int first_key(int query) const { return max(0, own_key(query) - element<int32_t>(all.reach, query)); }
+  __device__ int first_key(int query) const {
+    return max(0, own_key(query) - element<int32_t>(all.window_left, query));
+  }
 
   // An element of a dense [queries, heads] tensor.
   __device__ float& statistic(const Tensor& tensor, int query, int head) const {
@@ -46,8 +48,8 @@ struct Heads {
   }
 
   // These lie head by head, so that a tile's fill whole sectors.
-  __device__ float& out_dot(const AttentionBackward& backward, int query, int head) const {
-    return element<float>(backward.out_dots, int64_t{head} * queries + query);
+  __device__ float& delta(const AttentionBackward& backward, int query, int head) const {
+    return element<float>(backward.deltas, int64_t{head} * queries + query);
   }
 
   Attention all;

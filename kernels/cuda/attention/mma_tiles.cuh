@@ -1,6 +1,6 @@
 // What attention on tensor cores and its backward pass are made of.
 //
-// A block owns a tile of 64 tokens, and each of its four warps keeps a strip of 16 of them in registers. The tokens
+// A block owns a tile of 64 tokens, and each of its four warps keeps a warp tile of 16 of them in registers. The tokens
 // that they are paired with pass through shared memory in steps of 32, two tensors at a time, and the next step is on
 // its way while this one is multiplied.
 #pragma once
@@ -15,12 +15,12 @@
 
 namespace finetune::cuda {
 
-constexpr int kStripTokens = 16;
-constexpr int kStrips = kTile / kStripTokens;
-constexpr int kStripThreads = kStrips * kWarp;
+constexpr int kWarpTokens = 16;
+constexpr int kWarpsPerBlock = kTile / kWarpTokens;
+constexpr int kMmaThreads = kWarpsPerBlock * kWarp;
 // On a multiprocessor. Left to guess, ptxas sometimes spills to make room for one more.
-constexpr int kLeastBlocks = 2;
-constexpr int kStep = 2 * kStripTokens;
+constexpr int kMinBlocksPerSm = 2;
+constexpr int kStep = 2 * kWarpTokens;
 constexpr float kLog2E = 1.4426950408889634F;
 constexpr float kLn2 = 0.6931471805599453F;
 
@@ -41,10 +41,10 @@ struct HeadChunks {
 
 // A row has an odd number of chunks, so the eight rows that ldmatrix reads together cover all the banks.
 template <int kSize>
-using Strip = uint4[kStripTokens][kSize / 8 + 1];
+using WarpTile = uint4[kWarpTokens][kSize / 8 + 1];
 
-// Calls visit(i, row, chunk) for this lane's share of a strip. Eight neighbouring lanes take 128 bytes of one row, or,
-// in the last 16 columns of a head of 80, 32 bytes of every other row. Either way they cover all the banks.
+// Calls visit(i, row, chunk) for this lane's share of a warp tile. Eight neighbouring lanes take 128 bytes of one row,
+// or, in the last 16 columns of a head of 80, 32 bytes of every other row. Either way they cover all the banks.
 template <int kSize, class Visit>
 __device__ void for_each_own_chunk(Visit visit) {
   static_assert(kSize % 64 == 0 || kSize % 64 == 16);
@@ -58,133 +58,136 @@ __device__ void for_each_own_chunk(Visit visit) {
 
 // The 16 x 16 elements from column 16 * `slice` on, as a left operand lies.
 template <int kSize>
-__device__ const uint4* own_row_by_columns(const Strip<kSize>& strip, int slice) {
-  return &strip[own_lane() % 16][2 * slice + own_lane() / 16];
+__device__ const uint4* own_row_by_columns(const WarpTile<kSize>& warp_tile, int slice) {
+  return &warp_tile[own_lane() % 16][2 * slice + own_lane() / 16];
 }
 
-// A warp's strip as a left operand, and as the sums of a product.
+// A warp tile as the left operand of a GEMM, and as its accumulators.
 template <int kSize>
-using StripFragments = Fragment[kSize / 16];
+using WarpFragments = Fragment[kSize / 16];
 template <int kSize>
-using StripSums = Sums[kSize / 8];
-// A number for each pair of a token of the strip and a token of the step.
-using Pairs = Sums[kStep / 8];
+using WarpAccumulators = Accumulator[kSize / 8];
+// A number for each pair of a token of the warp tile and a token of the step.
+using Scores = Accumulator[kStep / 8];
 
-// Calls visit(n, i, half, token) for this lane's pairs: element [n][i] is of sum_row(half) and `token` of the step.
+// Calls visit(n, i, half, token) for this lane's scores: element [n][i] is of accumulator_row(half) and `token` of the
+// step.
 template <class Visit>
-__device__ void for_each_own_pair(Visit visit) {
+__device__ void for_each_own_score(Visit visit) {
 #pragma unroll
   for (int n = 0; n < kStep / 8; ++n) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) visit(n, i, i / 2, 8 * n + sum_col() + i % 2);
+    for (int i = 0; i < 4; ++i) visit(n, i, i / 2, 8 * n + accumulator_col() + i % 2);
   }
 }
 
 // The two tensors of a step.
 enum class Side { left, right };
 
-// Every thread of the block makes the same calls, except to the products. Where a range of tokens ends early, its
+// Every thread of the block makes the same calls, except to the GEMMs. Where a range of tokens ends early, its
 // last token stands in for the missing ones, so the caller must give those no weight.
 template <DType kType, int kSize>
-class StripProducts {
+class WarpGemm {
   // Before Ampere a step waits in registers, and on a T4 a second stage would leave room for too few blocks.
   static constexpr bool kAsynchronous = kArchitecture >= kAmpere;
   static constexpr int kStages = kAsynchronous ? 2 : 1;
 
  public:
-  using Shared = Strip<kSize>[kStages][kStrips];
+  using Shared = WarpTile<kSize>[kStages][kWarpsPerBlock];
 
-  __device__ explicit StripProducts(Shared& shared) : shared_(shared) {}
+  __device__ explicit WarpGemm(Shared& shared) : shared_(shared) {}
 
   // Starts to fetch a step. Two warps take each side.
   __device__ void request(const HeadChunks& left, const HeadChunks& right, int first, int end) {
     const HeadChunks side = own_warp() < 2 ? left : right;
     for_each_own_chunk<kSize>([&](int i, int row, int chunk) {
-      const uint4* source = side.at(min(first + own_warp() % 2 * kStripTokens + row, end - 1), chunk);
+      const uint4* source = side.at(min(first + own_warp() % 2 * kWarpTokens + row, end - 1), chunk);
       if constexpr (kAsynchronous) {
-        start_copy(&shared_[stage_ ^ 1][own_warp()][row][chunk], source);
+        cp_async(&shared_[stage_ ^ 1][own_warp()][row][chunk], source);
       } else {
         waiting_[i] = __ldg(source);
       }
     });
   }
 
-  // Makes the step last requested the one that the products see. It is also a barrier.
+  // Makes the step last requested the one that the GEMMs see. It is also a barrier.
   __device__ void receive() {
     if constexpr (kAsynchronous) {
-      await_copies();
+      cp_async_wait();
       stage_ ^= 1;
     } else {
       __syncthreads();
-      for_each_own_chunk<kSize>([&](int i, int row, int chunk) { own_strip()[row][chunk] = waiting_[i]; });
+      for_each_own_chunk<kSize>([&](int i, int row, int chunk) { own_warp_tile()[row][chunk] = waiting_[i]; });
     }
     __syncthreads();
   }
 
-  // Reads this warp's strip, from token `first` on. Only before the first `receive`.
-  __device__ void load(StripFragments<kSize>& fragments, const HeadChunks& head, int first, int end) {
-    for_each_own_chunk<kSize>(
-        [&](int, int row, int chunk) { own_strip()[row][chunk] = __ldg(head.at(min(first + row, end - 1), chunk)); });
+  // Reads this warp's tile, from token `first` on. Only before the first `receive`.
+  __device__ void load(WarpFragments<kSize>& fragments, const HeadChunks& head, int first, int end) {
+    for_each_own_chunk<kSize>([&](int, int row, int chunk) {
+      own_warp_tile()[row][chunk] = __ldg(head.at(min(first + row, end - 1), chunk));
+    });
     __syncwarp();
 #pragma unroll
     for (int slice = 0; slice < kSize / 16; ++slice) {
-      fragments[slice] = load_tiles(own_row_by_columns<kSize>(own_strip(), slice));
+      fragments[slice] = ldmatrix(own_row_by_columns<kSize>(own_warp_tile(), slice));
     }
     __syncwarp();
   }
 
-  // Writes this warp's strip, each of a lane's two rows times its scale. Only after the last product.
-  __device__ void store(const HeadChunks& head, int first, int end, const StripSums<kSize>& sums, Floats<2> scales) {
+  // Writes this warp's tile, each of a lane's two rows times its scale. Only after the last GEMM.
+  __device__ void store(const HeadChunks& head, int first, int end, const WarpAccumulators<kSize>& acc,
+                        Floats<2> scales) {
     __syncthreads();
 #pragma unroll
     for (int n = 0; n < kSize / 4; ++n) {
       const int chunk = n / 2;
       const int half = n % 2;
-      reinterpret_cast<uint32_t*>(&own_strip()[sum_row(half)][chunk])[sum_col() / 2] =
-          narrow_pair<kType>(scales[half] * sums[chunk][2 * half], scales[half] * sums[chunk][2 * half + 1]);
+      reinterpret_cast<uint32_t*>(&own_warp_tile()[accumulator_row(half)][chunk])[accumulator_col() / 2] =
+          narrow_pair<kType>(scales[half] * acc[chunk][2 * half], scales[half] * acc[chunk][2 * half + 1]);
     }
     __syncwarp();
     for_each_own_chunk<kSize>([&](int, int row, int chunk) {
-      if (first + row < end) *head.at(first + row, chunk) = own_strip()[row][chunk];
+      if (first + row < end) *head.at(first + row, chunk) = own_warp_tile()[row][chunk];
     });
   }
 
-  // dots += strip side^T: the dot product of each token of the strip with each token of the step.
-  __device__ void add_dot_products(Pairs& dots, const StripFragments<kSize>& strip, Side side) const {
+  // dots += warp_tile side^T: the dot product of each token of the warp tile with each token of the step.
+  __device__ void add_dot_products(Scores& dots, const WarpFragments<kSize>& warp_tile, Side side) const {
     const int lane = own_lane();
 #pragma unroll
     for (int slice = 0; slice < kSize / 16; ++slice) {
 #pragma unroll
       for (int part = 0; part < 2; ++part) {
-        const Fragment b = load_tiles(&strip_of(side, part)[lane / 16 * 8 + lane % 8][2 * slice + lane / 8 % 2]);
-        multiply_add<kType>(dots[2 * part], strip[slice], b[0], b[1]);
-        multiply_add<kType>(dots[2 * part + 1], strip[slice], b[2], b[3]);
+        const Fragment b = ldmatrix(&warp_tile_of(side, part)[lane / 16 * 8 + lane % 8][2 * slice + lane / 8 % 2]);
+        mma<kType>(dots[2 * part], warp_tile[slice], b[0], b[1]);
+        mma<kType>(dots[2 * part + 1], warp_tile[slice], b[2], b[3]);
       }
     }
   }
 
-  // sums += weights side, with the weights rounded to 16 bits. They already lie in the lanes that need them.
-  __device__ void add_weighted_tokens(StripSums<kSize>& sums, const Pairs& weights, Side side) const {
+  // acc += weights side, with the weights rounded to 16 bits. They already lie in the lanes that need them.
+  __device__ void add_weighted_tokens(WarpAccumulators<kSize>& acc, const Scores& weights, Side side) const {
 #pragma unroll
     for (int part = 0; part < 2; ++part) {
       Fragment a;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const Sums& tiles = weights[2 * part + i / 2];
+        const Accumulator& tiles = weights[2 * part + i / 2];
         a[i] = narrow_pair<kType>(tiles[i % 2 * 2], tiles[i % 2 * 2 + 1]);
       }
 #pragma unroll
       for (int slice = 0; slice < kSize / 16; ++slice) {
-        const Fragment b = load_tiles_transposed(own_row_by_columns<kSize>(strip_of(side, part), slice));
-        multiply_add<kType>(sums[2 * slice], a, b[0], b[1]);
-        multiply_add<kType>(sums[2 * slice + 1], a, b[2], b[3]);
+        const Fragment b = ldmatrix_trans(own_row_by_columns<kSize>(warp_tile_of(side, part), slice));
+        mma<kType>(acc[2 * slice], a, b[0], b[1]);
+        mma<kType>(acc[2 * slice + 1], a, b[2], b[3]);
       }
     }
   }
 
  private:
-  __device__ Strip<kSize>& own_strip() const { return shared_[stage_][own_warp()]; }
-  __device__ const Strip<kSize>& strip_of(Side side, int part) const {
+  __device__ WarpTile<kSize>& own_warp_tile() const { return shared_[stage_][own_warp()]; }
+  __device__ const WarpTile<kSize>& warp_tile_of(Side side, int part) const {
     return shared_[stage_][(side == Side::left ? 0 : 2) + part];
   }
 
@@ -193,30 +196,30 @@ class StripProducts {
   uint4 waiting_[kSize / 16];
 };
 
-// This warp's strip of a tile of queries, and which of a step's keys they see.
-class QueryStrip {
+// This warp's part of a block's tile of queries, and which of a step's keys they see.
+class QueryWarpTile {
  public:
-  __device__ QueryStrip(const Heads& heads, const QueryTile& tile)
-      : first(tile.first + own_warp() * kStripTokens),
-        queries_{{heads, first + sum_row(0), tile.head}, {heads, first + sum_row(1), tile.head}},
+  __device__ QueryWarpTile(const Heads& heads, const QueryTile& tile)
+      : first(tile.first + own_warp() * kWarpTokens),
+        queries_{{heads, first + accumulator_row(0), tile.head}, {heads, first + accumulator_row(1), tile.head}},
         first_own_key_(heads.own_key(first)),
         earliest_key_(first < heads.queries ? heads.first_key(first) : tile.key_end),
-        earliest_common_key_(heads.first_key(min(first + kStripTokens, heads.queries) - 1)),
+        earliest_common_key_(heads.first_key(min(first + kWarpTokens, heads.queries) - 1)),
         drops_(heads.all.dropout.probability > 0) {}
 
   // All of these take the step's first key.
-  __device__ bool sees_any(int key) const { return key + kStep > earliest_key_ && key < first_own_key_ + kStripTokens; }
+  __device__ bool sees_any(int key) const { return key + kStep > earliest_key_ && key < first_own_key_ + kWarpTokens; }
 
-  __device__ void hide_unseen(Pairs& dots, int key) const {
+  __device__ void apply_mask(Scores& dots, int key) const {
     if (key >= earliest_common_key_ && key + kStep - 1 <= first_own_key_) return;
-    for_each_own_pair([&](int n, int i, int half, int token) {
+    for_each_own_score([&](int n, int i, int half, int token) {
       if (!queries_[half].sees(key + token)) dots[n][i] = -INFINITY;
     });
   }
 
-  __device__ void apply_dropout(Pairs& pairs, int key) const {
+  __device__ void apply_dropout(Scores& pairs, int key) const {
     if (!drops_) return;
-    for_each_own_pair(
+    for_each_own_score(
         [&](int n, int i, int half, int token) { pairs[n][i] *= queries_[half].drawn_dropout_factor(key + token); });
   }
 

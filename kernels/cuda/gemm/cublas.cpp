@@ -18,7 +18,7 @@ using GemmEx = cublasStatus_t(cublasHandle_t, cublasOperation_t, cublasOperation
                               const void*, cudaDataType, int, const void*, cudaDataType, int, const void*, void*,
                               cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t);
 
-struct Cublas {
+struct CublasApi {
   SharedLibrary library{fmt::format("libcublas.so.{}", CUBLAS_VER_MAJOR),
                         "install the CUDA toolkit's cuBLAS or add its folder to LD_LIBRARY_PATH"};
   decltype(&cublasCreate_v2) create = library.find<decltype(cublasCreate_v2)>("cublasCreate_v2");
@@ -31,8 +31,8 @@ struct Cublas {
   GemmEx* gemm = library.find<GemmEx>("cublasGemmEx");
 };
 
-const Cublas& cublas() {
-  static const Cublas loaded;
+const CublasApi& cublas() {
+  static const CublasApi loaded;
   return loaded;
 }
 
@@ -69,35 +69,34 @@ cublasOperation_t operation(bool transpose) { return transpose ? CUBLAS_OP_T : C
 
 }  // namespace
 
-Multiplier::Multiplier(cudaStream_t stream, Tensor workspace)
-    : stream_(stream), handle_(make_handle(), destroy_handle) {
+Cublas::Cublas(cudaStream_t stream, Tensor workspace) : stream_(stream), handle_(make_handle(), destroy_handle) {
   // In this order, because setting the stream forgets the workspace.
   check(cublas().set_stream(handle_.get(), stream), "choosing its stream");
   check(cublas().set_workspace(handle_.get(), workspace.data, workspace.bytes()), "taking its workspace");
   check(cublas().set_math_mode(handle_.get(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "choosing fp32 sums");
 }
 
-void Multiplier::matmul(Tensor out, Tensor a, Tensor b, const Product& product) {
-  const int64_t depth = product.transpose_a ? a.rows : a.cols;
-  expect(out.rows == (product.transpose_a ? a.cols : a.rows) && out.cols == (product.transpose_b ? b.rows : b.cols) &&
-             depth == (product.transpose_b ? b.cols : b.rows),
+void Cublas::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
+  const int64_t depth = args.transpose_a ? a.rows : a.cols;
+  expect(out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols) &&
+             depth == (args.transpose_b ? b.cols : b.rows),
          "the shapes of a product agree");
   expect(a.dtype == b.dtype && (out.dtype == a.dtype || out.dtype == DType::f32), "the dtypes of a product agree");
   if (out.elements() == 0) return;
 
-  if (product.bias) spread_row(stream_, out, product.bias, product.write);
-  const bool adds = product.bias || product.write == Write::add;
+  if (args.bias) spread_row(stream_, out, args.bias, args.write);
+  const bool adds = args.bias || args.write == Write::add;
   if (depth == 0) {
     if (!adds) zero(stream_, out);
     return;
   }
   // These follow the compute type, whatever the operands are.
-  const float alpha = product.scale;
+  const float alpha = args.scale;
   const float beta = adds ? 1 : 0;
-  check(cublas().gemm(handle_.get(), operation(product.transpose_b), operation(product.transpose_a),
-                      narrow<int>(out.cols), narrow<int>(out.rows), narrow<int>(depth), &alpha, b.data, type_of(b),
-                      leading_dimension(b), a.data, type_of(a), leading_dimension(a), &beta, out.data, type_of(out),
-                      leading_dimension(out), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+  check(cublas().gemm(handle_.get(), operation(args.transpose_b), operation(args.transpose_a), narrow<int>(out.cols),
+                      narrow<int>(out.rows), narrow<int>(depth), &alpha, b.data, type_of(b), leading_dimension(b),
+                      a.data, type_of(a), leading_dimension(a), &beta, out.data, type_of(out), leading_dimension(out),
+                      CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
 }
 

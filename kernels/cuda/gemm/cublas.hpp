@@ -1,4 +1,4 @@
-// Matrix products through cuBLAS, always accumulated in fp32.
+// GEMMs through cuBLAS, always accumulated in fp32.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,12 +11,12 @@ struct cublasContext;
 
 namespace finetune::cuda {
 
-class Multiplier {
+class Cublas {
  public:
-  // Loads cuBLAS. Products run on `stream`, with `workspace` as their only scratch space.
-  Multiplier(cudaStream_t stream, Tensor workspace);
+  // Loads cuBLAS. GEMMs run on `stream`, with `workspace` as their only scratch space.
+  Cublas(cudaStream_t stream, Tensor workspace);
 
-  void matmul(Tensor out, Tensor a, Tensor b, const Product& product);
+  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args);
 
  private:
   cudaStream_t stream_;

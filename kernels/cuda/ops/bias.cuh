@@ -13,7 +13,7 @@ inline Grid biased_grid(const Biased& x, int width) {
   constexpr int kWarps = 8;
   constexpr int kRowsPerBlock = 16;
   if (!x.bias) return pack_grid(x.values, width);
-  return {dim3(ceil_div(x.values.cols, kWarp * width), std::min(ceil_div(x.values.rows, kRowsPerBlock), kTallestGrid)),
+  return {dim3(ceil_div(x.values.cols, kWarp * width), std::min(ceil_div(x.values.rows, kRowsPerBlock), kMaxGridY)),
           dim3(kWarp, kWarps)};
 }
 

@@ -11,7 +11,7 @@ namespace finetune::cuda {
 namespace {
 
 // With 128 registers a thread, this is all of a multiprocessor.
-constexpr int kMostThreads = 512;
+constexpr int kMaxThreads = 512;
 constexpr int kKeptPacks = 20;
 // So few threads need several reads under way each.
 constexpr int kStreamedPacks = 4;
@@ -31,7 +31,7 @@ __device__ void for_each_own(Floats<4> (&packs)[kPacks], int first, int end, Vis
   }
 }
 
-struct RunningSum {
+struct OnlineSoftmax {
   float maximum = Max::kIdentity;
   float sum = 0;
 
@@ -48,10 +48,10 @@ struct RunningSum {
 };
 
 // `logits` is cut to the vocabulary, and `gradient` is not. The first `kept_cols` of both are whole, aligned packs.
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMaxThreads)
     cross_entropy_kernel(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, float scale, int kept_cols) {
   const int64_t row = blockIdx.x;
-  const int words = static_cast<int>(logits.cols);
+  const int vocab_size = static_cast<int>(logits.cols);
   const int target = element<int32_t>(targets, row);
   // Read ahead of the barriers below, after which another thread may overwrite it.
   const float target_logit = threadIdx.x == 0 ? *address_of<float>(logits, row, target) : 0;
@@ -61,13 +61,13 @@ __global__ void __launch_bounds__(kMostThreads)
       Floats<4> packs[kStreamedPacks];
       for_each_own(packs, first, end, [&](int64_t col, Floats<4>& pack) { pack = load_fp32(logits, row, col); });
       for_each_own(packs, first, end,
-                   [&](int64_t col, Floats<4>& pack) { pack = fill_from(words - col, -INFINITY, pack); });
+                   [&](int64_t col, Floats<4>& pack) { pack = fill_from(vocab_size - col, -INFINITY, pack); });
       use(packs, first);
     }
   };
 
-  RunningSum own;
-  stream_up_to(words, [&](auto& packs, int first) { own.add(packs, first, words); });
+  OnlineSoftmax own;
+  stream_up_to(vocab_size, [&](auto& packs, int first) { own.add(packs, first, vocab_size); });
   Floats<4> kept[kKeptPacks];
   for_each_own(kept, 0, kept_cols,
                [&](int64_t col, Floats<4>& pack) { pack = load_fp32<Fit::whole>(logits, row, col); });
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kMostThreads)
   const int cols = static_cast<int>(gradient.cols);
   stream_up_to(cols, [&](auto& packs, int first) {
     for_each_own(packs, first, cols, [&](int64_t col, const Floats<4>& pack) {
-      store(gradient, row, col, fill_from(words - col, 0, gradient_at(col, pack)));
+      store(gradient, row, col, fill_from(vocab_size - col, 0, gradient_at(col, pack)));
     });
   });
 }
@@ -99,12 +99,12 @@ __global__ void __launch_bounds__(kMostThreads)
 }  // namespace
 
 void cross_entropy(cudaStream_t stream, Tensor losses, Tensor gradient, Tensor logits, Tensor targets,
-                   int64_t vocabulary, float scale) {
-  const int threads = threads_for(vocabulary, 4 * kKeptPacks, kMostThreads);
+                   int64_t vocab_size, float scale) {
+  const int threads = threads_for(vocab_size, 4 * kKeptPacks, kMaxThreads);
   const bool aligned = has_aligned_packs(logits, 4) && (!gradient || has_aligned_packs(gradient, 4));
-  const int kept_cols = aligned ? 4 * static_cast<int>(std::min<int64_t>(vocabulary / 4, threads * kKeptPacks)) : 0;
+  const int kept_cols = aligned ? 4 * static_cast<int>(std::min<int64_t>(vocab_size / 4, threads * kKeptPacks)) : 0;
   launch<cross_entropy_kernel>(stream, {dim3(logits.rows), dim3(threads)}, losses, gradient,
-                               logits.slice_cols(0, vocabulary), targets, scale, kept_cols);
+                               logits.slice_cols(0, vocab_size), targets, scale, kept_cols);
 }
 
 }  // namespace finetune::cuda

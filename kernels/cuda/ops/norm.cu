@@ -16,7 +16,7 @@ constexpr int kPacksPerLane = 16;
 constexpr int kPacksPerWarp = kPacksPerLane * kWarp;
 // Fewer would fill a large card sooner, but each block's partial sums cost as much traffic as a row does.
 constexpr int64_t kBackwardRowsPerBlock = 12;
-constexpr int64_t kMostBackwardBlocks = 1024;
+constexpr int64_t kMaxBackwardBlocks = 1024;
 
 __device__ int64_t first_col() { return threadIdx.x * 4; }
 
@@ -33,7 +33,7 @@ __device__ Floats<4> centre(const Floats<4>& x, float mean, int64_t count) {
   return fill_from(count, 0, map([=](float value) { return value - mean; }, x));
 }
 
-__global__ void __launch_bounds__(kLargestBlock) norm_kernel(Tensor out, Tensor statistics, Tensor x, Norm norm) {
+__global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor statistics, Tensor x, Norm norm) {
   const int64_t row = blockIdx.x;
   const auto read = [&](int64_t col) { return load_fp32(x, row, col); };
   const Floats<4> kept = read(first_col());
@@ -123,7 +123,7 @@ struct ColumnSums {
   }
 };
 
-__global__ void __launch_bounds__(kLargestBlock)
+__global__ void __launch_bounds__(kMaxBlock)
     norm_backward_kernel(Tensor x_gradient, NormGradients per_block, Tensor out_gradient, Tensor statistics, Tensor x,
                          Tensor weight, NormKind kind) {
   ColumnSums weight_sums{per_block.weight};
@@ -170,19 +170,19 @@ void norm(cudaStream_t stream, Tensor out, Tensor statistics, Tensor x, const No
     const Grid grid{dim3(ceil_div(x.rows, kRowsPerBlock)), dim3(kRowsPerBlock * kWarp)};
     return launch<norm_by_warps_kernel>(stream, grid, out, statistics, x, norm);
   }
-  launch<norm_kernel>(stream, {dim3(x.rows), dim3(threads_for(x.cols, 4, kLargestBlock))}, out, statistics, x, norm);
+  launch<norm_kernel>(stream, {dim3(x.rows), dim3(threads_for(x.cols, 4, kMaxBlock))}, out, statistics, x, norm);
 }
 
 void norm_backward(Workspace workspace, Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
                    Tensor statistics, Tensor x, const Norm& norm) {
   if (x.elements() == 0) return;
   const int64_t stride = round_up(x.cols, 4);
-  const int64_t blocks = std::min({ceil_div(x.rows, kBackwardRowsPerBlock), kMostBackwardBlocks, kWidestNorm / stride});
+  const int64_t blocks = std::min({ceil_div(x.rows, kBackwardRowsPerBlock), kMaxBackwardBlocks, kMaxNormCols / stride});
   NormGradients per_block;
   if (gradients.weight) per_block.weight = {workspace.floats, DType::f32, blocks, x.cols, stride};
-  if (gradients.bias) per_block.bias = {workspace.floats + kWidestNorm, DType::f32, blocks, x.cols, stride};
-  launch<norm_backward_kernel>(workspace.stream, {dim3(blocks), dim3(threads_for(x.cols, 4, kLargestBlock))},
-                               x_gradient, per_block, out_gradient, statistics, x, norm.weight, norm.kind);
+  if (gradients.bias) per_block.bias = {workspace.floats + kMaxNormCols, DType::f32, blocks, x.cols, stride};
+  launch<norm_backward_kernel>(workspace.stream, {dim3(blocks), dim3(threads_for(x.cols, 4, kMaxBlock))}, x_gradient,
+                               per_block, out_gradient, statistics, x, norm.weight, norm.kind);
   if (gradients.weight) add_column_sums_directly(workspace.stream, gradients.weight, per_block.weight);
   if (gradients.bias) add_column_sums_directly(workspace.stream, gradients.bias, per_block.bias);
 }

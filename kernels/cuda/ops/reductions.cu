@@ -10,11 +10,11 @@ namespace {
 
 constexpr int kWarpsDown = 8;
 constexpr int64_t kRowsPerBand = 128;
-constexpr int64_t kMostBands = 256;
+constexpr int64_t kMaxBands = 256;
 
 constexpr int kSumThreads = 256;
 constexpr int64_t kElementsPerSumBlock = 16 * kSumThreads;
-constexpr int64_t kMostSumBlocks = 1024;
+constexpr int64_t kMaxSumBlocks = 1024;
 
 // A block takes a warp's width of packs in one band of rows, and writes row blockIdx.y of `sums`.
 template <int kWidth>
@@ -72,7 +72,7 @@ void add_column_sums_directly(cudaStream_t stream, Tensor sums, Tensor x) {
 void add_column_sums(Workspace workspace, Tensor sums, Tensor x) {
   if (x.elements() == 0) return;
   const int64_t stride = round_up(x.cols, 4);
-  const int64_t bands = std::min({ceil_div(x.rows, kRowsPerBand), kMostBands, Workspace::kFloats / stride});
+  const int64_t bands = std::min({ceil_div(x.rows, kRowsPerBand), kMaxBands, Workspace::kFloats / stride});
   if (bands > 1) {
     const Tensor per_band{workspace.floats, DType::f32, bands, x.cols, stride};
     sum_bands(workspace.stream, per_band, x, Write::replace);
@@ -84,7 +84,7 @@ void add_column_sums(Workspace workspace, Tensor sums, Tensor x) {
 void add_sum(Workspace workspace, Tensor total, Tensor x, Summand summand) {
   if (x.elements() == 0) return;
   x = x.flat();
-  const int64_t blocks = std::min(ceil_div(x.cols, kElementsPerSumBlock), kMostSumBlocks);
+  const int64_t blocks = std::min(ceil_div(x.cols, kElementsPerSumBlock), kMaxSumBlocks);
   if (blocks > 1) {
     launch<sum_kernel>(workspace.stream, {dim3(blocks), dim3(kSumThreads)}, workspace.floats, x, summand,
                        Write::replace);

@@ -1,4 +1,4 @@
-// Rotary positions. A thread turns four neighbouring pairs, a pack from each half of a head. Where there are tokens
+// RoPE. A thread rotates four neighbouring pairs, which are a pack from each half of a head. Where there are tokens
 // enough to fill the card it does so in several heads, and reads the angles once for all of them.
 #include "cuda/runtime/launch.cuh"
 #include "cuda/runtime/operations.hpp"
@@ -7,7 +7,7 @@
 namespace finetune::cuda {
 namespace {
 
-constexpr int64_t kMostHeadsPerThread = 8;
+constexpr int64_t kMaxHeadsPerThread = 8;
 constexpr int64_t kTokensPerFurtherHead = 32;
 
 // Columns `first` to `first + count`, so that a pack stops at their end.
@@ -17,16 +17,15 @@ __device__ Tensor columns(const Tensor& tensor, int64_t first, int64_t count) {
 }
 
 // `pairs` is only a shape, with a column for each pair of the first few heads, each padded to `pairs_per_head`.
-__global__ void rotate_kernel(Tensor x, Rotation rotation, Tensor pairs, unsigned pairs_per_head) {
-  const int64_t half = rotation.table.cols / 2;
+__global__ void rope_kernel(Tensor x, Rope rope, Tensor pairs, unsigned pairs_per_head) {
+  const int64_t half = rope.table.cols / 2;
   const unsigned heads_at_once = static_cast<unsigned>(pairs.cols) / pairs_per_head;
   for_each_pack<4>(pairs, [&](int64_t row, int64_t col) {
     const int64_t first_head = static_cast<unsigned>(col) / pairs_per_head;
     const int64_t pair = col - first_head * pairs_per_head;
-    const int64_t position = element<int32_t>(rotation.positions, row);
-    const Floats<4> cosines = load_fp32(columns(rotation.table, 0, half), position, pair);
-    const Floats<4> sines =
-        (rotation.inverse ? -1.0F : 1.0F) * load_fp32(columns(rotation.table, half, half), position, pair);
+    const int64_t position = element<int32_t>(rope.positions, row);
+    const Floats<4> cosines = load_fp32(columns(rope.table, 0, half), position, pair);
+    const Floats<4> sines = (rope.inverse ? -1.0F : 1.0F) * load_fp32(columns(rope.table, half, half), position, pair);
 #pragma unroll 1
     for (int64_t head = first_head; 2 * head * half < x.cols; head += heads_at_once) {
       const Tensor front = columns(x, 2 * head * half, half);
@@ -41,13 +40,13 @@ __global__ void rotate_kernel(Tensor x, Rotation rotation, Tensor pairs, unsigne
 
 }  // namespace
 
-void rotate(cudaStream_t stream, Tensor x, const Rotation& rotation) {
+void rope(cudaStream_t stream, Tensor x, const Rope& rope) {
   if (x.elements() == 0) return;
-  const int64_t pairs_per_head = round_up(rotation.table.cols / 2, 4);
-  const int64_t heads_per_thread = std::min(ceil_div(x.rows, kTokensPerFurtherHead), kMostHeadsPerThread);
-  const int64_t heads_at_once = ceil_div(x.cols / rotation.table.cols, heads_per_thread);
+  const int64_t pairs_per_head = round_up(rope.table.cols / 2, 4);
+  const int64_t heads_per_thread = std::min(ceil_div(x.rows, kTokensPerFurtherHead), kMaxHeadsPerThread);
+  const int64_t heads_at_once = ceil_div(x.cols / rope.table.cols, heads_per_thread);
   const Tensor pairs = Tensor::dense(nullptr, x.dtype, x.rows, heads_at_once * pairs_per_head);
-  launch<rotate_kernel>(stream, pack_grid(pairs, 4), x, rotation, pairs, static_cast<unsigned>(pairs_per_head));
+  launch<rope_kernel>(stream, pack_grid(pairs, 4), x, rope, pairs, static_cast<unsigned>(pairs_per_head));
 }
 
 }  // namespace finetune::cuda

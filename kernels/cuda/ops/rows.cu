@@ -7,11 +7,11 @@
 namespace finetune::cuda {
 namespace {
 
-__device__ int64_t chosen_row(const RowChoice& choice, int64_t token) {
+__device__ int64_t chosen_row(const RowIndex& choice, int64_t token) {
   return element<int32_t>(choice.indices, token) - choice.first_row;
 }
 
-__global__ void gather_kernel(Tensor out, Tensor table, RowChoice choice, Write write) {
+__global__ void gather_kernel(Tensor out, Tensor table, RowIndex choice, Write write) {
   for_each_pack<4>(out, [&](int64_t token, int64_t col) {
     const int64_t row = chosen_row(choice, token);
     if (row < 0 || row >= table.rows) return;
@@ -22,7 +22,7 @@ __global__ void gather_kernel(Tensor out, Tensor table, RowChoice choice, Write 
 }
 
 // A thread takes a pack from each half of a row, which halves the reads of indices. `front` is the first half.
-__global__ void scatter_add_kernel(Tensor table, Tensor rows, Tensor front, RowChoice choice) {
+__global__ void scatter_add_kernel(Tensor table, Tensor rows, Tensor front, RowIndex choice) {
   const auto token_at = [&](int64_t rank) { return element<int32_t>(choice.order, rank); };
   for_each_pack<4>(front, [&](int64_t rank, int64_t col) {
     const int64_t row = chosen_row(choice, token_at(rank));
@@ -41,11 +41,11 @@ __global__ void scatter_add_kernel(Tensor table, Tensor rows, Tensor front, RowC
 
 }  // namespace
 
-void gather_rows(cudaStream_t stream, Tensor out, Tensor table, const RowChoice& choice, Write write) {
+void gather_rows(cudaStream_t stream, Tensor out, Tensor table, const RowIndex& choice, Write write) {
   launch<gather_kernel>(stream, pack_grid(out, 4), out, table, choice, write);
 }
 
-void scatter_add_rows(cudaStream_t stream, Tensor table, Tensor rows, const RowChoice& choice) {
+void scatter_add_rows(cudaStream_t stream, Tensor table, Tensor rows, const RowIndex& choice) {
   constexpr int64_t kFloatsInLine = 32;
   const Tensor front = rows.slice_cols(0, std::min(rows.cols, round_up(ceil_div(rows.cols, 2), kFloatsInLine)));
   launch<scatter_add_kernel>(stream, pack_grid(front, 4), table, rows, front, choice);

@@ -18,7 +18,7 @@ struct CudaEvent final : Event {
 cudaEvent_t handle_of(Event& event) { return static_cast<CudaEvent&>(event).handle.get(); }
 
 void check_shape(const Attention& attention) {
-  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= kCudaLargestHeadSize,
+  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= kCudaMaxHeadSize,
          "the head size is one that the CUDA kernels take");
   expect(attention.q.rows <= attention.k.rows && attention.k.rows <= kGiB, "queries are among at most 2^30 keys");
 }
@@ -48,12 +48,12 @@ CudaBackend::CudaBackend(DeviceInfo info)
       streams_{make_stream(), make_stream(), make_stream(), make_stream()},
       kernel_workspace_(make_allocation(kCudaKernelWorkspace, Place::device)),
       cublas_workspace_(make_allocation(cublas_workspace_bytes(info_), Place::device)),
-      multiplier_(stream(), Tensor::dense(cublas_workspace_.get(), DType::u8, 1, cublas_workspace_bytes(info_))) {
-  warm_up_products();
+      cublas_(stream(), Tensor::dense(cublas_workspace_.get(), DType::u8, 1, cublas_workspace_bytes(info_))) {
+  warm_up_gemms();
 }
 
-// cuBLAS takes memory for its kernels at the first product of each type.
-void CudaBackend::warm_up_products() {
+// cuBLAS takes memory for its kernels at the first GEMM of each type.
+void CudaBackend::warm_up_gemms() {
   constexpr int64_t kSide = 64;
   for (const DType dtype : {DType::f32, info_.compute_capability >= kAmpere ? DType::bf16 : DType::f16}) {
     const Tensor matrices = Tensor::dense(kernel_workspace_.get(), dtype, 2 * kSide, kSide);
@@ -107,43 +107,43 @@ void CudaBackend::synchronize() { check(cudaDeviceSynchronize(), "running the qu
 
 void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
                                 Tensor statistics, Tensor x, const Norm& norm) {
-  expect(x.cols <= kWidestNorm, "a row of each of a norm's gradients fits the workspace");
+  expect(x.cols <= kMaxNormCols, "a row of each of a norm's gradients fits the workspace");
   cuda::norm_backward(workspace(), x_gradient, gradients, out_gradient, statistics, x, norm);
 }
 
-void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const Product& product) {
+void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
   expect(selected_ == Stream::compute, "only the compute stream multiplies matrices");
-  multiplier_.matmul(out, a, b, product);
+  cublas_.matmul(out, a, b, args);
 }
 
-void CudaBackend::attention(Tensor out, Tensor log_sums, const Attention& attention) {
+void CudaBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
   if (attention.q.elements() == 0) return;
   check_shape(attention);
-  if (attention.q.rows <= kMostDecodedQueries && attention.dropout.probability == 0) {
-    return attend_query_by_query(workspace(), out, log_sums, attention);
+  if (attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0) {
+    return flash_decode(workspace(), out, lse, attention);
   }
   if (suits_tensor_cores(architecture_, attention, {out})) {
-    return attend_on_tensor_cores(stream(), out, log_sums, attention);
+    return mma_attention(stream(), out, lse, attention);
   }
-  attend_in_tiles(stream(), out, log_sums, attention);
+  flash_attention(stream(), out, lse, attention);
 }
 
 void CudaBackend::attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient,
-                                     Tensor out, Tensor log_sums, const Attention& attention) {
+                                     Tensor out, Tensor lse, const Attention& attention) {
   if (attention.q.elements() == 0) return;
   check_shape(attention);
   expect(attention.q.rows == attention.k.rows, "attention's backward pass has as many keys as queries");
-  const AttentionBackward backward{gradients, scratch, out_gradient, out, log_sums};
+  const AttentionBackward backward{gradients, scratch, out_gradient, out, lse};
   if (suits_tensor_cores(architecture_, attention, {gradients.q, gradients.k, gradients.v, out_gradient, out})) {
-    return attention_backward_on_tensor_cores(stream(), backward, attention);
+    return mma_attention_backward(stream(), backward, attention);
   }
-  attention_backward_in_tiles(stream(), backward, attention);
+  flash_attention_backward(stream(), backward, attention);
 }
 
-void CudaBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+void CudaBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                                 float scale) {
   expect(logits.cols <= kGiB, "a vocabulary has at most 2^30 words");
-  cuda::cross_entropy(stream(), losses, gradient, logits, targets, vocabulary, scale);
+  cuda::cross_entropy(stream(), losses, gradient, logits, targets, vocab_size, scale);
 }
 
 }  // namespace finetune::cuda

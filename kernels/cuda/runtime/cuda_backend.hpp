@@ -46,13 +46,13 @@ class CudaBackend final : public Backend {
   void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override {
     cuda::swiglu_backward(stream(), gate, up, out_gradient);
   }
-  void rotate(Tensor x, const Rotation& rotation) override { cuda::rotate(stream(), x, rotation); }
+  void rope(Tensor x, const Rope& rope) override { cuda::rope(stream(), x, rope); }
   void dequantise(Tensor out, Tensor codes, Tensor scales) override { cuda::dequantise(stream(), out, codes, scales); }
 
-  void gather_rows(Tensor out, Tensor table, const RowChoice& choice, Write write) override {
+  void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override {
     cuda::gather_rows(stream(), out, table, choice, write);
   }
-  void scatter_add_rows(Tensor table, Tensor rows, const RowChoice& choice) override {
+  void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override {
     cuda::scatter_add_rows(stream(), table, rows, choice);
   }
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override {
@@ -61,14 +61,14 @@ class CudaBackend final : public Backend {
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                      Tensor x, const Norm& norm) override;
 
-  void matmul(Tensor out, Tensor a, Tensor b, const Product& product) override;
-  void attention(Tensor out, Tensor log_sums, const Attention& attention) override;
+  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override;
+  void attention(Tensor out, Tensor lse, const Attention& attention) override;
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
-                          Tensor log_sums, const Attention& attention) override;
+                          Tensor lse, const Attention& attention) override;
 
   void add_column_sums(Tensor sums, Tensor x) override { cuda::add_column_sums(workspace(), sums, x); }
   void add_sum(Tensor total, Tensor x, Summand summand) override { cuda::add_sum(workspace(), total, x, summand); }
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocabulary,
+  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
                      float scale) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override {
@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
 
  private:
   Workspace workspace() const;
-  void warm_up_products();
+  void warm_up_gemms();
 
   DeviceInfo info_;
   bool integrated_;
@@ -86,7 +86,7 @@ class CudaBackend final : public Backend {
   Stream selected_ = Stream::compute;
   Allocation kernel_workspace_;
   Allocation cublas_workspace_;
-  Multiplier multiplier_;
+  Cublas cublas_;
   Uploader uploader_;
 };
 

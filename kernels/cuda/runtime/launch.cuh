@@ -11,8 +11,8 @@
 namespace finetune::cuda {
 
 constexpr int kWarp = 32;
-constexpr int kLargestBlock = 1024;
-constexpr int64_t kTallestGrid = 65535;
+constexpr int kMaxBlock = 1024;
+constexpr int64_t kMaxGridY = 65535;
 
 // In a one-dimensional block.
 inline __device__ int own_lane() { return threadIdx.x % kWarp; }
@@ -52,7 +52,7 @@ inline Grid pack_grid(const Tensor& shape, int width, int depth = 1) {
   constexpr int kThreads = 256;
   const int across = threads_for(shape.cols, width, kThreads);
   const int down = kThreads / across;
-  return {dim3(ceil_div(shape.cols, across * width), std::min(ceil_div(shape.rows, down * depth), kTallestGrid)),
+  return {dim3(ceil_div(shape.cols, across * width), std::min(ceil_div(shape.rows, down * depth), kMaxGridY)),
           dim3(across, down)};
 }
 

@@ -37,17 +37,17 @@ void swiglu(cudaStream_t stream, Tensor out, Tensor gate, Tensor up);
 void swiglu_backward(cudaStream_t stream, Tensor gate, Tensor up, Tensor out_gradient);
 
 // rotate.cu
-void rotate(cudaStream_t stream, Tensor x, const Rotation& rotation);
+void rope(cudaStream_t stream, Tensor x, const Rope& rope);
 
 // dequantise.cu
 void dequantise(cudaStream_t stream, Tensor out, Tensor codes, Tensor scales);
 
 // rows.cu
-void gather_rows(cudaStream_t stream, Tensor out, Tensor table, const RowChoice& choice, Write write);
-void scatter_add_rows(cudaStream_t stream, Tensor table, Tensor rows, const RowChoice& choice);
+void gather_rows(cudaStream_t stream, Tensor out, Tensor table, const RowIndex& choice, Write write);
+void scatter_add_rows(cudaStream_t stream, Tensor table, Tensor rows, const RowIndex& choice);
 
 // norm.cu
-constexpr int64_t kWidestNorm = Workspace::kFloats / 2;
+constexpr int64_t kMaxNormCols = Workspace::kFloats / 2;
 void norm(cudaStream_t stream, Tensor out, Tensor statistics, Tensor x, const Norm& norm);
 void norm_backward(Workspace workspace, Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
                    Tensor statistics, Tensor x, const Norm& norm);
@@ -55,22 +55,21 @@ void norm_backward(Workspace workspace, Tensor x_gradient, const NormGradients& 
 // attention*.cu. There is at least one query.
 struct AttentionBackward {
   AttentionGradients gradients;
-  Tensor out_dots;  // scratch, for each query's out . out_gradient
-  Tensor out_gradient, out, log_sums;
+  Tensor deltas;  // scratch, for each query's out . out_gradient
+  Tensor out_gradient, out, lse;
 };
 
-void attend_in_tiles(cudaStream_t stream, Tensor out, Tensor log_sums, const Attention& attention);
-void attention_backward_in_tiles(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention);
+void flash_attention(cudaStream_t stream, Tensor out, Tensor lse, const Attention& attention);
+void flash_attention_backward(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention);
 
 // Whether the next two can run, with code for `architecture` and with `others` as their further 16-bit tensors.
 bool suits_tensor_cores(int architecture, const Attention& attention, std::initializer_list<Tensor> others);
-void attend_on_tensor_cores(cudaStream_t stream, Tensor out, Tensor log_sums, const Attention& attention);
-void attention_backward_on_tensor_cores(cudaStream_t stream, const AttentionBackward& backward,
-                                        const Attention& attention);
+void mma_attention(cudaStream_t stream, Tensor out, Tensor lse, const Attention& attention);
+void mma_attention_backward(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention);
 
 // Without dropout.
-constexpr int64_t kMostDecodedQueries = 4;
-void attend_query_by_query(Workspace workspace, Tensor out, Tensor log_sums, const Attention& attention);
+constexpr int64_t kMaxDecodedQueries = 4;
+void flash_decode(Workspace workspace, Tensor out, Tensor lse, const Attention& attention);
 
 // reductions.cu
 void add_column_sums(Workspace workspace, Tensor sums, Tensor x);
@@ -80,7 +79,7 @@ void add_sum(Workspace workspace, Tensor total, Tensor x, Summand summand);
 
 // cross_entropy.cu
 void cross_entropy(cudaStream_t stream, Tensor losses, Tensor gradient, Tensor logits, Tensor targets,
-                   int64_t vocabulary, float scale);
+                   int64_t vocab_size, float scale);
 
 // update.cu
 void update(cudaStream_t stream, Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,

@@ -32,7 +32,7 @@ __device__ float reduce_lanes(float value) {
 // Over a one-dimensional block of whole warps. It is also a barrier.
 template <class Operation>
 __device__ float reduce_block(float value) {
-  __shared__ float of_warp[kLargestBlock / kWarp];
+  __shared__ float of_warp[kMaxBlock / kWarp];
   const unsigned lane = own_lane();
   value = reduce_lanes<Operation>(value);
   __syncthreads();  // the previous call's results have been read

@@ -38,7 +38,7 @@ std::vector<Expression> list_of(Expression first, Rest... rest) {
 }  // namespace
 
 ExpressionParser::Level::Level(ExpressionParser& parser) : depth_(parser.depth_) {
-  if (++depth_ > kMostDepth) Heap::fail_depth();
+  if (++depth_ > kMaxDepth) Heap::fail_depth();
 }
 
 const Lexeme& ExpressionParser::take() {
@@ -81,7 +81,7 @@ Expression ExpressionParser::node(Type type, std::vector<Expression> operands) c
   made.line = line_;
   for (const Expression& operand : operands) made.height = std::max(made.height, operand.height + 1);
   // A chain such as a.b.c makes a tall tree with no recursion here.
-  if (made.height > kMostDepth) Heap::fail_depth();
+  if (made.height > kMaxDepth) Heap::fail_depth();
   made.operands = std::move(operands);
   return made;
 }

@@ -60,7 +60,7 @@ double real_arithmetic(Operator operation, double left, double right) {
 
 Value repeat(Heap& heap, const Value& value, std::int64_t times) {
   // Any larger count passes a limit too, and this one cannot overflow.
-  const size_t count = value.truth() ? std::clamp<std::int64_t>(times, 0, kMostHeapBytes) : 0;
+  const size_t count = value.truth() ? std::clamp<std::int64_t>(times, 0, kMaxHeapBytes) : 0;
   const auto copies = [&]<class Item>(std::span<const Item> once) {
     const std::span<Item> all = heap.allocate<Item>(once.size() * count);
     for (auto next = all.begin(); next != all.end();) next = std::copy(once.begin(), once.end(), next);

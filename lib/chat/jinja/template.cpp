@@ -115,8 +115,8 @@ class Renderer {
 
   void count_iteration(const Statement& loop) {
     line_ = loop.line;
-    if (++iterations_ > kMostIterations) {
-      throw InputError("passes the limit of {} loop iterations", format_count(kMostIterations));
+    if (++iterations_ > kMaxIterations) {
+      throw InputError("passes the limit of {} loop iterations", format_count(kMaxIterations));
     }
   }
 

@@ -49,19 +49,19 @@ Value Heap::sequence(Kind kind, Items first, Items second) {
 }
 
 void* Heap::allocate_bytes(size_t count, size_t size, size_t alignment) {
-  if (count > (kMostHeapBytes - bytes_) / size) {
-    throw InputError("passes the limit of {} MiB of working memory", kMostHeapBytes >> 20);
+  if (count > (kMaxHeapBytes - bytes_) / size) {
+    throw InputError("passes the limit of {} MiB of working memory", kMaxHeapBytes >> 20);
   }
   bytes_ += count * size;
   return memory_.allocate(std::max<size_t>(count * size, 1), alignment);
 }
 
-void Heap::fail_depth() { throw InputError("passes the limit of {} levels of nesting", kMostDepth); }
+void Heap::fail_depth() { throw InputError("passes the limit of {} levels of nesting", kMaxDepth); }
 
-void Heap::fail_steps() { throw InputError("passes the limit of {} steps", format_count(kMostSteps)); }
+void Heap::fail_steps() { throw InputError("passes the limit of {} steps", format_count(kMaxSteps)); }
 
 void check_text_size(size_t bytes) {
-  if (bytes > kMostTextBytes) throw InputError("passes the limit of {} MiB of text", kMostTextBytes >> 20);
+  if (bytes > kMaxTextBytes) throw InputError("passes the limit of {} MiB of text", kMaxTextBytes >> 20);
 }
 
 void refuse(std::string_view construct) {

@@ -14,12 +14,12 @@
 namespace finetune::jinja {
 
 // A template comes with a downloaded model, so whatever it does is bounded.
-inline constexpr int kMostDepth = 200;
-inline constexpr std::int64_t kMostIterations = 1'000'000;
-inline constexpr std::int64_t kMostSteps = 50'000'000;
-inline constexpr size_t kMostRangeItems = 100'000;  // as in Jinja2's sandbox
-inline constexpr size_t kMostTextBytes = size_t{64} << 20;
-inline constexpr size_t kMostHeapBytes = size_t{512} << 20;
+inline constexpr int kMaxDepth = 200;
+inline constexpr std::int64_t kMaxIterations = 1'000'000;
+inline constexpr std::int64_t kMaxSteps = 50'000'000;
+inline constexpr size_t kMaxRangeItems = 100'000;  // as in Jinja2's sandbox
+inline constexpr size_t kMaxTextBytes = size_t{64} << 20;
+inline constexpr size_t kMaxHeapBytes = size_t{512} << 20;
 
 enum class Kind : std::uint8_t {
   undefined,
@@ -136,7 +136,7 @@ class Heap {
    public:
     explicit Level(Heap& heap) : heap_(heap) {
       heap.spend(1);
-      if (++heap.depth_ > kMostDepth) fail_depth();
+      if (++heap.depth_ > kMaxDepth) fail_depth();
     }
     Level(const Level&) = delete;
     ~Level() { --heap_.depth_; }
@@ -160,7 +160,7 @@ class Heap {
   Value sequence(Kind kind, Items first, Items second = {});
 
   void spend(size_t steps) {
-    if ((steps_ += static_cast<std::int64_t>(steps)) > kMostSteps) fail_steps();
+    if ((steps_ += static_cast<std::int64_t>(steps)) > kMaxSteps) fail_steps();
   }
   // Charges for one pass over `value`, if it is a string.
   void scan(const Value& value) { spend(value.is(Kind::text) ? value.as_text().size() / 16 : 0); }
@@ -178,7 +178,7 @@ class Heap {
   int depth_ = 0;
 };
 
-// Refuses a string longer than kMostTextBytes.
+// Refuses a string longer than kMaxTextBytes.
 void check_text_size(size_t bytes);
 // Adds to a string that is being built, within that limit.
 inline void append(std::string& out, std::string_view text) {

@@ -10,7 +10,7 @@ namespace {
 
 // Rendering the prompt of every turn takes quadratic time, so it is done only for this many in a row.
 constexpr size_t kFewTurns = 16;
-constexpr size_t kMostChatBytes = size_t{256} << 20;
+constexpr size_t kMaxChatBytes = size_t{256} << 20;
 
 class TextJoiner {
  public:
@@ -50,11 +50,11 @@ class TextJoiner {
   void add(TurnText next) {
     if (texts_.empty() || !goes_on_in(next)) {
       texts_.emplace_back();
-      if ((bytes_ += next.text.size()) > kMostChatBytes) {
+      if ((bytes_ += next.text.size()) > kMaxChatBytes) {
         throw InputError(
             "the chat template rewrites earlier turns, so each needs a row of its own, and they come to more than {} "
             "MiB; split the chat",
-            kMostChatBytes >> 20);
+            kMaxChatBytes >> 20);
       }
       out_of_reach_ = texts_.size() % (4 * kFewTurns) == 0 &&
                       std::ssize(tokenizer_.encode(std::string_view(next.text).substr(0, next.begin))) > most_tokens_;

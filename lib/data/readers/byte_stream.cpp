@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kBlockBytes = 65536;
 constexpr int kGzipWindowBits = MAX_WBITS + 16;
 // Prose shrinks to a third, and padded rows of ids to a fiftieth. A small file does no harm however well it shrinks.
-constexpr int64_t kMostGrowth = 200;
+constexpr int64_t kMaxGrowth = 200;
 constexpr int64_t kAlwaysUnpackedBytes = 32 * kMiB;
 
 }  // namespace
@@ -83,9 +83,9 @@ std::string ByteStream::inflate_block() {
   }
   block.resize(kBlockBytes - stream.avail_out);
   inflater_->unpacked_bytes += std::ssize(block);
-  if (inflater_->unpacked_bytes > std::max(kAlwaysUnpackedBytes, kMostGrowth * inflater_->packed_bytes)) {
+  if (inflater_->unpacked_bytes > std::max(kAlwaysUnpackedBytes, kMaxGrowth * inflater_->packed_bytes)) {
     throw InputError("{}: unpacks to more than {} times its size; if that is as it should be, gunzip it first",
-                     file_.path().string(), kMostGrowth);
+                     file_.path().string(), kMaxGrowth);
   }
   return block;
 }

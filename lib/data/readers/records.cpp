@@ -83,7 +83,7 @@ class JsonRecords final : public RecordReader {
       const char letter = text[end];
       if (letter == '"') quoted = !quoted;
       if (quoted && letter == '\\') ++end;
-      if (end > kMostRowBytes) text_.check_row_size(end, text_.line());
+      if (end > kMaxRowBytes) text_.check_row_size(end, text_.line());
       if (quoted) continue;
       if (depth == 0 && (letter == ',' || letter == ']')) break;
       if (letter == '{' || letter == '[') ++depth;

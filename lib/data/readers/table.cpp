@@ -11,9 +11,9 @@ namespace finetune {
 namespace {
 
 constexpr std::string_view kDelimiters = ",\t;|";
-constexpr int64_t kMostTitleLines = 10;
+constexpr int64_t kMaxTitleLines = 10;
 // A row's fields are found by a linear search.
-constexpr int64_t kMostColumns = 1000;
+constexpr int64_t kMaxColumns = 1000;
 constexpr int kRowsToConfirmGuess = 5;
 constexpr size_t kNone = std::string_view::npos;
 
@@ -114,7 +114,7 @@ TableHeader require_header(std::string_view sample, const std::string& name, con
     header.line = number;
     if (kind_of_row(header.columns, text_field)) return header;
     if (first.columns.empty()) first = std::move(header);
-    if (++titles > kMostTitleLines) break;
+    if (++titles > kMaxTitleLines) break;
   }
   throw InputError("{}:{}: the line that should name the columns {}", name, first.line,
                    explain_fields(first.columns, text_field));
@@ -146,9 +146,9 @@ TableReader::TableReader(TextStream& text, TableHeader header, Findings& finding
   std::vector<std::string>& names = header_.columns;
   header_cells_ = std::ssize(names);
   while (names.back().empty()) names.pop_back();
-  if (std::ssize(names) > kMostColumns) {
+  if (std::ssize(names) > kMaxColumns) {
     throw InputError("{}: names more than {}; keep those that hold the text", text.place(header_.line),
-                     format_count(kMostColumns, "column"));
+                     format_count(kMaxColumns, "column"));
   }
   for (const std::string& name : names) {
     if (!name.empty() && std::count(names.begin(), names.end(), name) > 1) {

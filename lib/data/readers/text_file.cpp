@@ -26,10 +26,10 @@ void require_utf8(std::string_view text, std::string_view source, std::string_vi
 
 std::string read_text_file(const fs::path& path) {
   TextStream text(path, std::nullopt);
-  const std::string_view all = text.peek(kMostRowBytes + 1);
-  if (all.size() <= kMostRowBytes) return std::string(all);
+  const std::string_view all = text.peek(kMaxRowBytes + 1);
+  if (all.size() <= kMaxRowBytes) return std::string(all);
   throw InputError("{}: holds more than {}, the most for a config or a prompt; check the path", path.string(),
-                   format_bytes(kMostRowBytes));
+                   format_bytes(kMaxRowBytes));
 }
 
 }  // namespace finetune

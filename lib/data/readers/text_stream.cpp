@@ -103,9 +103,9 @@ std::optional<std::string_view> TextStream::take_line() {
 }
 
 void TextStream::check_row_size(size_t bytes, int64_t line) const {
-  if (bytes <= kMostRowBytes) return;
+  if (bytes <= kMaxRowBytes) return;
   throw InputError("{}: runs on for more than {} without a break; split it, or look for a quote that is not closed",
-                   place(line), format_bytes(kMostRowBytes));
+                   place(line), format_bytes(kMaxRowBytes));
 }
 
 void TextStream::decode_block() {

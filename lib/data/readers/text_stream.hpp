@@ -10,7 +10,7 @@
 namespace finetune {
 
 // The most that is held at once: a row, or plain text in which the tokenizer finds no place to cut.
-constexpr size_t kMostRowBytes = 64 * kMiB;
+constexpr size_t kMaxRowBytes = 64 * kMiB;
 
 class TextStream {
  public:
@@ -31,7 +31,7 @@ class TextStream {
   std::string_view take(size_t bytes);
   // Without its "\n". Nothing at the end of the file.
   std::optional<std::string_view> take_line();
-  // Refuses a row that starts at `line` and has grown past kMostRowBytes.
+  // Refuses a row that starts at `line` and has grown past kMaxRowBytes.
   void check_row_size(size_t bytes, int64_t line) const;
 
  private:

@@ -16,13 +16,13 @@ namespace finetune {
 namespace {
 
 // Less text than this is tokenized in a moment, and would only clutter the cache.
-constexpr int64_t kLeastCachedBytes = 2 * kMiB;
+constexpr int64_t kMinCachedBytes = 2 * kMiB;
 constexpr int64_t kTextPerGzippedByte = 4;
 // A token is about 4 bytes of text, and is stored in 4 bytes, or in 8 with a label.
 constexpr int64_t kStoredPerTextByte = 2;
 // The chunks in flight, the tokenizer's caches and the resident part of the store. Small data never fills them.
 constexpr int64_t kRamPerTextByte = 4;
-constexpr int64_t kMostRamBytes = 256 * kMiB;
+constexpr int64_t kMaxRamBytes = 256 * kMiB;
 
 bool is_regular(const fs::path& path) {
   std::error_code unknown;
@@ -44,7 +44,7 @@ int64_t estimate_text_bytes(const std::vector<fs::path>& files) {
 Rows store_rows(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
   const fs::path temporary = temporary_folder();
   // What comes through a pipe may never come again, and may be meant to leave no trace.
-  if (std::all_of(files.begin(), files.end(), is_regular) && estimate_text_bytes(files) >= kLeastCachedBytes) {
+  if (std::all_of(files.begin(), files.end(), is_regular) && estimate_text_bytes(files) >= kMinCachedBytes) {
     try {
       return cached_rows(files, options, tokens);
     } catch (const RunError& error) {
@@ -94,7 +94,7 @@ void require_targets(const DataFiles& files, const Rows& rows) {
 DataCost estimate_data_cost(const std::vector<std::string>& patterns) {
   int64_t bytes = 0;
   for (const std::string& pattern : patterns) bytes += estimate_text_bytes(files_matching(pattern));
-  return {std::min(kRamPerTextByte * bytes, kMostRamBytes), bytes < kLeastCachedBytes ? 0 : kStoredPerTextByte * bytes};
+  return {std::min(kRamPerTextByte * bytes, kMaxRamBytes), bytes < kMinCachedBytes ? 0 : kStoredPerTextByte * bytes};
 }
 
 }  // namespace finetune

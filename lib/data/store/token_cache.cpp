@@ -19,7 +19,7 @@ namespace finetune {
 namespace {
 
 constexpr std::chrono::days kKeptUnused{30};
-constexpr int64_t kMostKeptBytes = 32 * kGiB;
+constexpr int64_t kMaxKeptBytes = 32 * kGiB;
 
 class KeyHash {
  public:
@@ -141,7 +141,7 @@ void evict(const fs::path& folder) {
   for (const auto& [used, path] : stores) {
     bytes += static_cast<int64_t>(fs::file_size(path, ignored));
     const auto unused = fs::file_time_type::clock::now() - used;
-    if (unused > kKeptUnused || (bytes > kMostKeptBytes && unused > std::chrono::days(1))) fs::remove(path, ignored);
+    if (unused > kKeptUnused || (bytes > kMaxKeptBytes && unused > std::chrono::days(1))) fs::remove(path, ignored);
   }
 }
 

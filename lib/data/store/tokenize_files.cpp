@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kChunkBytes = 256 * kKiB;
 constexpr size_t kRecordOverheadBytes = 64;
 // Beyond this, reading the file is what takes the time, and more threads only take memory.
-constexpr int kMostReadingThreads = 16;
+constexpr int kMaxReadingThreads = 16;
 
 // A row's first token is never a target, so a window opens with the control code or else with the last token of the
 // window before. That way no token is lost.
@@ -201,7 +201,7 @@ class FileTokenizer {
 RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
                         const RowSink& sink) {
   FileTokenizer tokenizer(files, options, tokens, sink);
-  const int threads = std::min(options.threads > 0 ? options.threads : usable_cores(), kMostReadingThreads);
+  const int threads = std::min(options.threads > 0 ? options.threads : usable_cores(), kMaxReadingThreads);
   work_in_order(threads, [&] { return tokenizer.next_job(); });
   return tokenizer.notes();
 }

@@ -35,15 +35,15 @@ ModelSpec read_gpt2(const ModelConfig& config) {
                 .mlp_down = "mlp.c_proj",
                 .final_norm = "ln_f",
                 .head = "lm_head"};
-  spec.vocabulary = config.size("vocab_size", 50257);
-  spec.width = config.size("hidden_size", config.size("n_embd", 768));
+  spec.vocab_size = config.size("vocab_size", 50257);
+  spec.hidden_size = config.size("hidden_size", config.size("n_embd", 768));
   spec.blocks = config.size("num_hidden_layers", config.size("n_layer", 12));
   spec.heads = spec.kv_heads = config.size("num_attention_heads", config.size("n_head", 12));
-  spec.head_size = spec.width / spec.heads;
-  if (spec.width % spec.heads != 0) config.refuse("n_head", "a divisor of n_embd");
-  spec.hidden = config.size("n_inner", 4 * spec.width);
-  spec.context = config.size("max_position_embeddings", config.size("n_positions", 1024));
-  spec.trained_length = spec.context;
+  spec.head_size = spec.hidden_size / spec.heads;
+  if (spec.hidden_size % spec.heads != 0) config.refuse("n_head", "a divisor of n_embd");
+  spec.hidden = config.size("n_inner", 4 * spec.hidden_size);
+  spec.max_positions = config.size("max_position_embeddings", config.size("n_positions", 1024));
+  spec.trained_length = spec.max_positions;
   spec.activation = read_activation(config);
   spec.norm_epsilon = spec.final_norm_epsilon = static_cast<float>(config.positive("layer_norm_epsilon", 1e-5));
   spec.tied_head = config.flag("tie_word_embeddings", true);

@@ -18,11 +18,11 @@ struct Defaults {
 };
 
 // transformers 4 writes rope_theta and rope_scaling; 5 puts both in rope_parameters.
-void read_rotary(const ModelConfig& config, ModelSpec& spec) {
+void read_rope(const ModelConfig& config, ModelSpec& spec) {
   const bool scaled = !config.section("rope_scaling").keys().empty();
   const ModelConfig rope = config.section(scaled ? "rope_scaling" : "rope_parameters");
   spec.positions = Positions::rotary;
-  spec.rotary_base = rope.positive("rope_theta", config.positive("rope_theta", 10000));
+  spec.rope_theta = rope.positive("rope_theta", config.positive("rope_theta", 10000));
   for (const ModelConfig* holder : {&config, &rope}) holder->only("partial_rotary_factor", "1");
   config.only("rope_interleaved", "false");
 
@@ -39,13 +39,13 @@ void read_rotary(const ModelConfig& config, ModelSpec& spec) {
     if (!known.contains(setting)) rope.only(setting, "null");
   }
   if (type == "default") return;
-  RotaryScaling& scaling = spec.rotary_scaling;
+  RopeScaling& scaling = spec.rope_scaling;
   scaling.factor = rope.positive("factor", std::nullopt);
   if (type == "linear") return;
   scaling.low_frequency_factor = rope.positive("low_freq_factor", std::nullopt);
   scaling.high_frequency_factor = rope.positive("high_freq_factor", std::nullopt);
-  scaling.original_context =
-      config.size("original_max_position_embeddings", rope.size("original_max_position_embeddings", spec.context));
+  scaling.original_context = config.size("original_max_position_embeddings",
+                                         rope.size("original_max_position_embeddings", spec.max_positions));
   if (scaling.high_frequency_factor <= scaling.low_frequency_factor)
     rope.refuse("high_freq_factor", "above low_freq_factor");
 }
@@ -74,18 +74,18 @@ ModelSpec read_shared(const ModelConfig& config, const std::string& family, cons
                 .mlp_down = "mlp.down_proj",
                 .final_norm = "norm",
                 .head = "lm_head"};
-  spec.vocabulary = config.size("vocab_size", defaults.vocabulary);
-  spec.width = config.size("hidden_size", 4096);
+  spec.vocab_size = config.size("vocab_size", defaults.vocabulary);
+  spec.hidden_size = config.size("hidden_size", 4096);
   spec.blocks = config.size("num_hidden_layers", 32);
   spec.heads = config.size("num_attention_heads", 32);
   const bool own_kv_heads = defaults.kv_heads == 0 || config.is_null("num_key_value_heads");
   spec.kv_heads = config.size("num_key_value_heads", own_kv_heads ? spec.heads : defaults.kv_heads);
-  spec.head_size = config.size("head_dim", defaults.head_size > 0 ? defaults.head_size : spec.width / spec.heads);
+  spec.head_size = config.size("head_dim", defaults.head_size > 0 ? defaults.head_size : spec.hidden_size / spec.heads);
   if (spec.heads % spec.kv_heads != 0) config.refuse("num_key_value_heads", "a divisor of num_attention_heads");
   if (spec.head_size == 0 || spec.head_size % 2 != 0) config.refuse("head_dim", "even, for RoPE to pair its elements");
   spec.hidden = config.size("intermediate_size", defaults.hidden);
-  spec.context = spec.trained_length = config.size("max_position_embeddings", defaults.context);
-  read_rotary(config, spec);
+  spec.max_positions = spec.trained_length = config.size("max_position_embeddings", defaults.context);
+  read_rope(config, spec);
   spec.norm = NormKind::rms;
   spec.norm_epsilon = spec.final_norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
   spec.tied_head = config.flag("tie_word_embeddings", false);
@@ -93,7 +93,7 @@ ModelSpec read_shared(const ModelConfig& config, const std::string& family, cons
   spec.initial_deviation = spec.initial_residual_deviation =
       static_cast<float>(config.positive("initializer_range", 0.02));
   spec.end_tokens = config.tokens("eos_token_id", defaults.end_tokens);
-  spec.padding_token = read_padding_token(config, spec.vocabulary);
+  spec.padding_token = read_padding_token(config, spec.vocab_size);
   return spec;
 }
 

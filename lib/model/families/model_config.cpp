@@ -10,7 +10,7 @@ namespace finetune {
 namespace {
 
 // Far above any real model, and low enough that no product of sizes overflows.
-constexpr int64_t kLargestSize = 1 << 21;
+constexpr int64_t kMaxSize = 1 << 21;
 
 }  // namespace
 
@@ -56,8 +56,8 @@ void ModelConfig::refuse(const std::string& key, std::string_view expected, std:
 int64_t ModelConfig::size(const std::string& key, int64_t fallback) const {
   const Json* value = find(key);
   if (value == nullptr) return fallback;
-  if (!value->is_number_integer() || *value < 1 || *value > kLargestSize) {
-    refuse(key, fmt::format("a whole number from 1 to {}", kLargestSize));
+  if (!value->is_number_integer() || *value < 1 || *value > kMaxSize) {
+    refuse(key, fmt::format("a whole number from 1 to {}", kMaxSize));
   }
   return value->get<int64_t>();
 }
@@ -109,7 +109,7 @@ std::vector<std::vector<TokenId>> ModelConfig::token_lists(const std::string& ke
 std::vector<TokenId> ModelConfig::ids_in(const Json& list, const std::string& key) const {
   std::vector<TokenId> ids;
   for (const Json& id : list) {
-    if (!id.is_number_integer() || id < -1 || id > kLargestSize) refuse(key, "a token id or a list of them");
+    if (!id.is_number_integer() || id < -1 || id > kMaxSize) refuse(key, "a token id or a list of them");
     ids.push_back(id.get<TokenId>());
   }
   return ids;

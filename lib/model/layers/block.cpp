@@ -23,8 +23,8 @@ struct BlockRun {
       pass.forward(block.qkv[i], normalised ? kept.head_norms[i].input : kept.qkv.projected[i], normed);
       if (normalised) normalise_heads(i);
     }
-    rotate(kept.qkv, /*inverse=*/false);
-    device.attention(kept.attended, kept.log_sums, inputs.cache ? through_cache(attention()) : attention());
+    rope(kept.qkv, /*inverse=*/false);
+    device.attention(kept.attended, kept.lse, inputs.cache ? through_cache(attention()) : attention());
     add_branch(kept.middle, x, block.attention_out, kept.attended, DropoutSite::attention);
   }
 
@@ -56,9 +56,9 @@ struct BlockRun {
 
     const Qkv qkv_gradient(pass, spec, tokens);
     const auto& [q, k, v] = qkv_gradient.parts;
-    device.attention_backward({q, k, v}, pass.floats(tokens, spec.heads), attended_gradient, kept.attended,
-                              kept.log_sums, attention());
-    rotate(qkv_gradient, /*inverse=*/true);
+    device.attention_backward({q, k, v}, pass.floats(tokens, spec.heads), attended_gradient, kept.attended, kept.lse,
+                              attention());
+    rope(qkv_gradient, /*inverse=*/true);
     for (size_t i = 0; i < block.head_norms.size(); ++i) normalise_heads_backward(i, qkv_gradient.parts.at(i));
     normed_layers_backward(gradient, block.qkv, qkv_gradient.projected, block.attention_norm, kept.attention_statistics,
                            x);
@@ -66,14 +66,14 @@ struct BlockRun {
 
   // out = residual + dropout(layer(x))
   void add_branch(Tensor out, Tensor residual, const Linear& layer, Tensor x, DropoutSite site) const {
-    const Tensor branch = pass.floats(tokens, spec.width);
+    const Tensor branch = pass.floats(tokens, spec.hidden_size);
     pass.forward_without_bias(layer, branch, x);
     device.dropout(out, pass.biased(layer, branch), residual, dropout(site));
   }
 
   void branch_backward(Tensor x_gradient, Tensor gradient, const Linear& layer, Tensor x, DropoutSite site) const {
     const Arena::Scope scope(pass.arena);
-    const Tensor branch_gradient = pass.operands(tokens, spec.width);
+    const Tensor branch_gradient = pass.operands(tokens, spec.hidden_size);
     device.dropout(branch_gradient, {gradient}, {}, dropout(site));
     pass.backward(layer, x_gradient, Write::replace, branch_gradient, x);
   }
@@ -83,7 +83,7 @@ struct BlockRun {
                               const std::vector<Tensor>& out_gradients, const NormLayer& norm, Tensor statistics,
                               Tensor x) const {
     const Tensor normed = pass.forward(norm, statistics, x);
-    const Tensor normed_gradient = pass.floats(tokens, spec.width);
+    const Tensor normed_gradient = pass.floats(tokens, spec.hidden_size);
     for (size_t i = 0; i < layers.size(); ++i) {
       pass.backward(layers[i], normed_gradient, i == 0 ? Write::replace : Write::add, out_gradients[i], normed);
     }
@@ -130,10 +130,10 @@ struct BlockRun {
     device.copy(gradient, input_gradient, Write::replace);
   }
 
-  void rotate(const Qkv& qkv, bool inverse) const {
-    if (!inputs.rotation.table) return;
+  void rope(const Qkv& qkv, bool inverse) const {
+    if (!inputs.rope.table) return;
     for (const Tensor& x : {qkv.parts[0], qkv.parts[1]})
-      device.rotate(x, {inputs.rotation.table, inputs.rotation.positions, inverse});
+      device.rope(x, {inputs.rope.table, inputs.rope.positions, inverse});
   }
 
   Attention attention() const {
@@ -141,7 +141,7 @@ struct BlockRun {
     return {q,
             k,
             v,
-            inputs.reach,
+            inputs.window_left,
             spec.head_size,
             spec.attention_dropout ? dropout(DropoutSite::probabilities) : Dropout{}};
   }
@@ -180,9 +180,9 @@ Qkv::Qkv(const Pass& pass, const ModelSpec& spec, int64_t tokens) {
 BlockActivations::BlockActivations(const Pass& pass, const ModelSpec& spec, int64_t tokens)
     : attention_statistics(pass.floats(tokens, 2)),
       qkv(pass, spec, tokens),
-      log_sums(pass.floats(tokens, spec.heads)),
+      lse(pass.floats(tokens, spec.heads)),
       attended(pass.operands(tokens, spec.query_width())),
-      middle(pass.floats(tokens, spec.width)),
+      middle(pass.floats(tokens, spec.hidden_size)),
       mlp_statistics(pass.floats(tokens, 2)),
       hidden{pass.operands(tokens, spec.hidden)} {
   if (spec.is_gated()) hidden.push_back(pass.operands(tokens, spec.hidden));

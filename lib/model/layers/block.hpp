@@ -27,7 +27,7 @@ struct BlockActivations {
   Tensor attention_statistics;
   std::vector<HeadNorm> head_norms;
   Qkv qkv;
-  Tensor log_sums;
+  Tensor lse;
   Tensor attended;
   Tensor middle;  // the residual stream between the two halves
   Tensor mlp_statistics;
@@ -36,9 +36,9 @@ struct BlockActivations {
 
 // What differs from one block or batch to the next, besides the residual stream.
 struct BlockInputs {
-  Tensor reach;
-  Rotation rotation;  // with no table unless positions are rotary
-  Dropout dropout;    // with this block's own key
+  Tensor window_left;
+  Rope rope;        // with no table unless positions are rotary
+  Dropout dropout;  // with this block's own key
   // When generating: the keys and values so far, side by side, whose last rows are filled with these tokens'.
   Tensor cache = {};
 };

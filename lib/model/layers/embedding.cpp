@@ -3,11 +3,11 @@
 namespace finetune {
 namespace {
 
-RowChoice choice_in(const VocabularySlice& slice, const Architecture& model, const RowChoice& ids) {
+RowIndex choice_in(const VocabularySlice& slice, const Architecture& model, const RowIndex& ids) {
   return {ids.indices, ids.order, slice.first_token, model.spec.embedding_scale};
 }
 
-void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowChoice& choice) {
+void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowIndex& choice) {
   if (const Tensor table_gradient = pass.gradient(table))
     pass.device.scatter_add_rows(table_gradient, gradient, choice);
   pass.parameters.gradient_ready(table.group, /*more=*/false);
@@ -16,7 +16,7 @@ void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const Ro
 }  // namespace
 
 Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
-  const Tensor x = pass.floats(tokens.count(), model.spec.width);
+  const Tensor x = pass.floats(tokens.count(), model.spec.hidden_size);
   for (const VocabularySlice& slice : model.embedding) {
     pass.holding(slice.group(), slice.group() + 1, [&] {
       pass.device.gather_rows(x, pass.weights(slice.table.weight), choice_in(slice, model, tokens.ids), Write::replace);

@@ -10,7 +10,7 @@ Tensor columns_of(const VocabularySlice& slice, Tensor logits) {
 }
 
 Tensor project(const Pass& pass, const Architecture& model, Tensor normed) {
-  const Tensor logits = pass.floats(normed.rows, model.padded_vocabulary);
+  const Tensor logits = pass.floats(normed.rows, model.padded_vocab_size);
   for (const VocabularySlice& slice : model.head) {
     const GroupId next = &slice == &model.head.back() ? kNoGroup : slice.group() + 1;
     pass.holding(slice.group(), next, [&] { pass.forward(slice.table, columns_of(slice, logits), normed); });
@@ -32,7 +32,7 @@ Tensor project_backward(const Pass& pass, const Architecture& model, Tensor logi
   return normed_gradient;
 }
 
-void slice_loss(const Pass& pass, const Architecture& model, const RowChoice& predictors, Tensor targets, Tensor x,
+void slice_loss(const Pass& pass, const Architecture& model, const RowIndex& predictors, Tensor targets, Tensor x,
                 const HeadLoss& loss, bool more) {
   Backend& device = pass.device;
   const Arena::Scope scope(pass.arena);
@@ -46,7 +46,7 @@ void slice_loss(const Pass& pass, const Architecture& model, const RowChoice& pr
 
   Tensor logit_gradient;
   if (loss.x_gradient) logit_gradient = pass.operand_dtype == DType::f32 ? logits : pass.operands(count, logits.cols);
-  device.cross_entropy(losses, logit_gradient, logits, targets, model.spec.vocabulary, loss.scale);
+  device.cross_entropy(losses, logit_gradient, logits, targets, model.spec.vocab_size, loss.scale);
   device.add_sum(loss.sum, losses, Summand::values);
   if (!loss.x_gradient) return;
 
@@ -65,13 +65,13 @@ Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x) {
 
 void head_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x,
                const HeadLoss& loss) {
-  const int64_t slices = std::max<int64_t>(1, ceil_div(tokens.most_targets, loss.slice_tokens));
+  const int64_t slices = std::max<int64_t>(1, ceil_div(tokens.max_targets, loss.slice_tokens));
   for (int64_t slice = 0; slice < slices; ++slice) {
     const int64_t first = std::min(slice * loss.slice_tokens, tokens.targets.cols);
     const int64_t count = std::min(loss.slice_tokens, tokens.targets.cols - first);
     // Predictors ascend, so any slice's sorted order is 0, 1, 2 and so on: the start of the whole order.
-    const RowChoice predictors{tokens.predictors.indices.slice_cols(first, count),
-                               tokens.predictors.order.slice_cols(0, count)};
+    const RowIndex predictors{tokens.predictors.indices.slice_cols(first, count),
+                              tokens.predictors.order.slice_cols(0, count)};
     slice_loss(pass, model, predictors, tokens.targets.slice_cols(first, count), x, loss, slice + 1 < slices);
   }
 }

@@ -10,7 +10,7 @@ struct Pass {
   Backend& device;
   Arena& arena;
   Parameters& parameters;
-  DType operand_dtype;  // of what matrix products read; everything else is fp32
+  DType operand_dtype;  // of what GEMMs read; everything else is fp32
 
   Tensor floats(int64_t rows, int64_t cols) const { return arena.take(Use::activations, DType::f32, rows, cols); }
   Tensor operands(int64_t rows, int64_t cols) const { return arena.take(Use::activations, operand_dtype, rows, cols); }

@@ -14,7 +14,7 @@ Tensor upload(const Pass& pass, const std::vector<int32_t>& values) {
   return tensor;
 }
 
-RowChoice upload_choice(const Pass& pass, const std::vector<int32_t>& indices, bool with_order) {
+RowIndex upload_choice(const Pass& pass, const std::vector<int32_t>& indices, bool with_order) {
   if (!with_order) return {.indices = upload(pass, indices)};
   std::vector<int32_t> order(indices.size());
   std::iota(order.begin(), order.end(), 0);
@@ -29,9 +29,9 @@ std::vector<TokenId> without_row(std::vector<TokenId> ids, TokenId token) {
   return ids;
 }
 
-std::vector<int32_t> within_window(std::vector<int32_t> reach, int64_t window) {
-  for (int32_t& earlier : reach) earlier = std::min(earlier, narrow<int32_t>(window - 1));
-  return reach;
+std::vector<int32_t> within_window(std::vector<int32_t> window_left, int64_t window) {
+  for (int32_t& earlier : window_left) earlier = std::min(earlier, narrow<int32_t>(window - 1));
+  return window_left;
 }
 
 }  // namespace
@@ -52,7 +52,7 @@ void TokenBatch::add_row(std::span<const TokenId> row_ids, std::span<const Token
     positions.push_back(narrow<int32_t>(i));
     slots.push_back(narrow<int32_t>(first_slot + i));
   }
-  most_targets = std::max<int64_t>(most_targets, std::ssize(targets));
+  max_targets = std::max<int64_t>(max_targets, std::ssize(targets));
 }
 
 DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenBatch& batch, bool for_backward)
@@ -62,9 +62,9 @@ DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenB
                        : ids),
       positions(upload_choice(pass, batch.positions, for_backward)),
       predictors(upload_choice(pass, batch.predictors, for_backward)),
-      reach(spec.window > 0 ? upload(pass, within_window(batch.positions, spec.window)) : positions.indices),
+      window_left(spec.window > 0 ? upload(pass, within_window(batch.positions, spec.window)) : positions.indices),
       targets(upload(pass, batch.targets)),
       slots(for_backward ? upload(pass, batch.slots) : Tensor{}),
-      most_targets(batch.most_targets) {}
+      max_targets(batch.max_targets) {}
 
 }  // namespace finetune

@@ -20,8 +20,8 @@ struct TokenBatch {
   std::vector<int32_t> slots;       // each token's place in the global batch, which keys its dropout
   std::vector<int32_t> predictors;  // the tokens that have a target
   std::vector<TokenId> targets;
-  // The most targets that any rank has in this round. All run the head as often, because it may communicate.
-  int64_t most_targets = 0;
+  // The most targets that any rank has in this micro-batch. All run the head as often, because it may communicate.
+  int64_t max_targets = 0;
 };
 
 // A TokenBatch in the arena.
@@ -31,14 +31,14 @@ struct DeviceTokens {
 
   int64_t count() const { return ids.indices.cols; }
 
-  RowChoice ids;
-  RowChoice learning_ids;  // for the backward pass: the same, with no row for the padding token
-  RowChoice positions;
-  RowChoice predictors;
-  Tensor reach;  // how many earlier tokens each one attends to
+  RowIndex ids;
+  RowIndex learning_ids;  // for the backward pass: the same, with no row for the padding token
+  RowIndex positions;
+  RowIndex predictors;
+  Tensor window_left;  // how many earlier tokens each one attends to
   Tensor targets;
   Tensor slots;
-  int64_t most_targets;
+  int64_t max_targets;
 };
 
 }  // namespace finetune

@@ -63,8 +63,8 @@ void InitialWeights::make(const TensorPart& part, float* out) const {
   const ModelSpec& spec = model_.spec;
   if (part.fill == Fill::ones) std::fill_n(out, part.count, 1.0F);
   if (part.fill == Fill::normal || part.fill == Fill::uniform) draw(part, key_, out);
-  if (part.fill == Fill::sinusoids) tabulate(part, falling_frequencies(10000, spec.width), spec.width, out);
-  if (part.fill == Fill::rotations) tabulate(part, spec.rotary_frequencies(), spec.head_size, out);
+  if (part.fill == Fill::sinusoids) tabulate(part, inverse_frequencies(10000, spec.hidden_size), spec.hidden_size, out);
+  if (part.fill == Fill::rotations) tabulate(part, spec.rope_frequencies(), spec.head_size, out);
 }
 
 void InitialWeights::read(GroupId id, int64_t first, int64_t count,
@@ -91,13 +91,13 @@ void InitialWeights::read(GroupId id, int64_t first, int64_t count,
 void InitialWeights::sample_base(const TensorShapes& tensors, const std::function<void(std::span<const float>)>& take) {
   if (!base_) return;
   constexpr int64_t kPieces = 8;
-  constexpr int64_t kMostInPiece = 16384;
+  constexpr int64_t kMaxInPiece = 16384;
   std::vector<float> values;
   for (const auto& [name, shape] : tensors) {
     const int64_t elements = count_elements(TensorShapes{{name, shape}});
     const int64_t stride = ceil_div(elements, kPieces);
     for (int64_t first = 0; first < elements; first += stride) {
-      values.resize(static_cast<size_t>(std::min({stride, kMostInPiece, elements - first})));
+      values.resize(static_cast<size_t>(std::min({stride, kMaxInPiece, elements - first})));
       base_->read(name, first, std::ssize(values), values.data(), DType::f32);
       take(values);
     }
@@ -107,15 +107,15 @@ void InitialWeights::sample_base(const TensorShapes& tensors, const std::functio
 std::vector<TokenId> InitialWeights::untrained_among(const std::vector<TokenId>& tokens) {
   if (!base_) return {};
   const ModelSpec& spec = model_.spec;
-  std::vector<float> row(static_cast<size_t>(spec.width));
+  std::vector<float> row(static_cast<size_t>(spec.hidden_size));
   const auto length_of = [&](int64_t token) {
-    base_->read(spec.embedding_name(), token * spec.width, spec.width, row.data(), DType::f32);
+    base_->read(spec.embedding_name(), token * spec.hidden_size, spec.hidden_size, row.data(), DType::f32);
     return std::sqrt(std::inner_product(row.begin(), row.end(), row.begin(), 0.0));
   };
   constexpr int64_t kSamples = 64;
   double typical = 0;
   for (int64_t sample = 0; sample < kSamples; ++sample)
-    typical += length_of(sample * spec.vocabulary / kSamples) / kSamples;
+    typical += length_of(sample * spec.vocab_size / kSamples) / kSamples;
   std::vector<TokenId> untrained;
   std::copy_if(tokens.begin(), tokens.end(), std::back_inserter(untrained),
                [&](TokenId id) { return length_of(id) < 0.01 * typical; });

@@ -84,8 +84,8 @@ void settle_stops(SmallFiles& files, ModelSource& source, const std::vector<Toke
 }
 
 // transformers 4 reads only rope_theta and rope_scaling, and looks for the original context only in the latter.
-void spell_rotary_both_ways(Json& config, const ModelSpec& spec) {
-  const auto& [factor, low, high, original_context] = spec.rotary_scaling;
+void spell_rope_both_ways(Json& config, const ModelSpec& spec) {
+  const auto& [factor, low, high, original_context] = spec.rope_scaling;
   if (!config.contains("rope_parameters") && !config.contains("original_max_position_embeddings") &&
       !config.contains(Json::json_pointer("/rope_scaling/rope_theta"))) {
     return;
@@ -98,7 +98,7 @@ void spell_rotary_both_ways(Json& config, const ModelSpec& spec) {
     rope["original_max_position_embeddings"] = original_context;
   }
   config["rope_scaling"] = rope.contains("factor") ? rope : Json();
-  config["rope_theta"] = rope["rope_theta"] = spec.rotary_base;
+  config["rope_theta"] = rope["rope_theta"] = spec.rope_theta;
   config["rope_parameters"] = rope;
 }
 
@@ -133,7 +133,7 @@ std::string model_config_text(ModelSource& source, const ModelSpec& spec, DType 
   config["torch_dtype"] = dtype == DType::f32 ? "float32" : dtype == DType::f16 ? "float16" : "bfloat16";
   if (config.contains("dtype")) config["dtype"] = config["torch_dtype"];
   if (!spec.tied_head) config["tie_word_embeddings"] = false;
-  if (spec.positions == Positions::rotary) spell_rotary_both_ways(config, spec);
+  if (spec.positions == Positions::rotary) spell_rope_both_ways(config, spec);
   return file_text(config);
 }
 

@@ -13,7 +13,7 @@
 namespace finetune {
 namespace {
 
-constexpr int64_t kLargestRank = 4096;
+constexpr int64_t kMaxRank = 4096;
 constexpr Settings::Range kPositive{1e-300, 1e30, "a number above 0"};
 constexpr Settings::Range kNotNegative{0, 1e30, "a number, at least 0"};
 constexpr Settings::Range kFraction{0, 1 - 1e-7, "a number from 0 up to, but not including, 1"};
@@ -58,7 +58,7 @@ DeviceRequest read_devices(Settings& settings) {
     settings.refuse("gpus", "\"all\", a count from 1, or a list of different indices");
   }
   const int64_t threads = settings.integer("threads", 1, std::nullopt).value_or(0);
-  if (threads > kMostThreads) settings.refuse("threads", fmt::format("at most {}", kMostThreads));
+  if (threads > kMaxThreads) settings.refuse("threads", fmt::format("at most {}", kMaxThreads));
   request.threads = narrow<int>(threads);
   return request;
 }
@@ -165,7 +165,7 @@ std::optional<LoraConfig> read_lora(Settings& settings, const fs::path& base) {
   const bool fresh = lora.init.empty();
   if (!fresh) settings.resolve("lora.init", lora.init = ModelSource(lora.init, base).name());
   lora.rank = settings.integer("lora.rank", 1, fresh ? std::optional(kDefaultLoraRank) : std::nullopt).value_or(0);
-  if (lora.rank > kLargestRank) settings.refuse("lora.rank", fmt::format("at most {}", kLargestRank));
+  if (lora.rank > kMaxRank) settings.refuse("lora.rank", fmt::format("at most {}", kMaxRank));
   const double twice_the_rank = 2 * static_cast<double>(lora.rank);
   lora.alpha =
       settings.number("lora.alpha", kModerate, fresh ? std::optional(twice_the_rank) : std::nullopt).value_or(0);

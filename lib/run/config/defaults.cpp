@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kLengthStep = 64;
 constexpr int64_t kStepsWantedInEpoch = 50;
 constexpr int64_t kUsualBatch = 8;
-constexpr int64_t kMostTokensInStep = 32768;
+constexpr int64_t kMaxTokensInStep = 32768;
 
 int64_t estimate_sequences(const DataConfig& data, const RowCounts& counts) {
   return data.packing ? ceil_div(counts.tokens, data.read.sequence_length) : counts.rows;
@@ -26,7 +26,7 @@ bool suitable_packing(const RowCounts& counts, int64_t length, int64_t batch_siz
 }
 
 int64_t suitable_batch(int64_t sequences, int64_t length) {
-  const int64_t largest = std::clamp<int64_t>(kMostTokensInStep / length, kUsualBatch, 64);
+  const int64_t largest = std::clamp<int64_t>(kMaxTokensInStep / length, kUsualBatch, 64);
   const auto wanted = static_cast<uint64_t>(std::clamp<int64_t>(sequences / kStepsWantedInEpoch, 2, largest));
   return static_cast<int64_t>(std::bit_floor(wanted));
 }

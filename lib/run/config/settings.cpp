@@ -14,7 +14,7 @@ namespace finetune {
 namespace {
 
 // Large enough for any count, and small enough that products of two stay in 64 bits.
-constexpr double kLargestInteger = INT32_MAX;
+constexpr double kMaxInteger = INT32_MAX;
 
 // Creates the sections on the way.
 Json& slot_for(Json& root, const std::string& key) {
@@ -117,7 +117,7 @@ std::optional<int64_t> Settings::integer(const std::string& key, int64_t least, 
     if (number != std::floor(number) || number < static_cast<double>(least)) {
       refuse(key, fmt::format("a whole number, at least {}", least));
     }
-    if (number > kLargestInteger) refuse(key, fmt::format("at most {}", INT32_MAX));
+    if (number > kMaxInteger) refuse(key, fmt::format("at most {}", INT32_MAX));
     fallback = static_cast<int64_t>(number);
   }
   if (fallback) resolve(key, *fallback);

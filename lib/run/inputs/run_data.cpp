@@ -40,7 +40,7 @@ void keep_piped_inputs(const RunConfig& config) {
 RunData::RunData(const RunConfig& config, StartingPoint& start)
     : spec_(start.spec),
       options_(config.data.read),
-      tokens_(start.tokenizer_source(), spec_.vocabulary, spec_.end_tokens),
+      tokens_(start.tokenizer_source(), spec_.vocab_size, spec_.end_tokens),
       eval_{eval_files(config)},
       train_{train_files(config, eval_.files)} {
   keep_piped_inputs(config);

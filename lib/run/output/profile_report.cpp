@@ -19,15 +19,15 @@ std::vector<std::pair<std::string_view, OperationTime>> slowest_first(const Prof
   return rows;
 }
 
-double product_gflops(const Profile& profile) {
-  const auto products = profile.operations.find("matmul");
-  return products == profile.operations.end() ? 0 : profile.product_flops / products->second.seconds / 1e9;
+double gemm_gflops(const Profile& profile) {
+  const auto gemms = profile.operations.find("matmul");
+  return gemms == profile.operations.end() ? 0 : profile.gemm_flops / gemms->second.seconds / 1e9;
 }
 
 }  // namespace
 
 void add_profile(Profile& whole, const Profile& part) {
-  whole.product_flops += part.product_flops;
+  whole.gemm_flops += part.gemm_flops;
   for (const auto& [name, time] : part.operations) {
     whole.operations[name].calls += time.calls;
     whole.operations[name].seconds += time.seconds;
@@ -40,13 +40,13 @@ std::string describe_profile(const Profile& profile, double seconds) {
     text += fmt::format("  {:<26}{:>12}{:>12.3f}{:>7.1f}%\n", name, time.calls > 0 ? format_count(time.calls) : "",
                         time.seconds, 100 * time.seconds / seconds);
   }
-  return text + fmt::format("  Matrix products ran at {:.0f} GFLOPS", product_gflops(profile));
+  return text + fmt::format("  Matrix products ran at {:.0f} GFLOPS", gemm_gflops(profile));
 }
 
 Json profile_json(const Profile& profile, double seconds) {
   Json by_operation = Json::object();
   for (const auto& [name, time] : slowest_first(profile, seconds)) by_operation[std::string(name)] = time.seconds;
-  return {{"seconds", by_operation}, {"matmul_gflops", product_gflops(profile)}};
+  return {{"seconds", by_operation}, {"matmul_gflops", gemm_gflops(profile)}};
 }
 
 }  // namespace finetune

@@ -41,7 +41,7 @@ class Operations {
                            {once(kFloat, 1, width_), {}, 1, norm_kind()});
   }
 
-  // A product of depth 0 leaves only the pass that spreads the bias.
+  // A GEMM of depth 0 leaves only the pass that spreads the bias.
   void bias() {
     device_->matmul(hidden(), Tensor::dense(nullptr, half_, tokens_, 0), Tensor::dense(nullptr, half_, 0, hidden_),
                     {.bias = once(kFloat, 1, hidden_)});
@@ -61,7 +61,7 @@ class Operations {
     if (gated()) return device_->swiglu_backward(gradient, updated(half_, tokens_, hidden_), hidden());
     device_->activate_backward(gradient, {hidden(), once(kFloat, 1, hidden_)}, Activation::gelu_tanh);
   }
-  void rotate() { device_->rotate(updated(half_, tokens_, width_), {once(kFloat, tokens_, head_size_), ascending()}); }
+  void rope() { device_->rope(updated(half_, tokens_, width_), {once(kFloat, tokens_, head_size_), ascending()}); }
 
   void cross_entropy() {
     const int64_t cols = round_up(sizes_.at("vocabulary"), 128);
@@ -81,16 +81,16 @@ class Operations {
                         once(kFloat, 1, weights_ / kNf4Block));
   }
 
-  void attention() { device_->attention(heads(), log_sums(), {heads(), keys(), keys(), ascending(), head_size_}); }
+  void attention() { device_->attention(heads(), lse(), {heads(), keys(), keys(), ascending(), head_size_}); }
   void attention_backward() {
-    device_->attention_backward({heads(), keys(), keys()}, log_sums(), heads(), heads(), log_sums(),
+    device_->attention_backward({heads(), keys(), keys()}, lse(), heads(), heads(), lse(),
                                 {heads(), keys(), keys(), ascending(), head_size_});
   }
   // The last token against a cache of the others.
   void decode() {
-    const Tensor reach = ascending(1, static_cast<int32_t>(tokens_ - 1));
+    const Tensor window_left = ascending(1, static_cast<int32_t>(tokens_ - 1));
     device_->attention(once(half_, 1, width_), once(kFloat, 1, width_ / head_size_),
-                       {once(half_, 1, width_), keys(), keys(), reach, head_size_});
+                       {once(half_, 1, width_), keys(), keys(), window_left, head_size_});
   }
 
  private:
@@ -120,7 +120,7 @@ class Operations {
   Tensor hidden() { return once(half_, tokens_, hidden_); }
   Tensor heads() { return once(half_, tokens_, width_); }
   Tensor keys() { return once(half_, tokens_, sizes_.at("key_width")); }
-  Tensor log_sums() { return once(kFloat, tokens_, width_ / head_size_); }
+  Tensor lse() { return once(kFloat, tokens_, width_ / head_size_); }
   Dropout dropout() { return {0.1F, 1, ascending()}; }
   bool gated() const { return sizes_.at("gated") != 0; }
   bool rms() const { return sizes_.at("rms") != 0; }
@@ -155,7 +155,7 @@ int64_t run(const std::vector<std::string>& words) {
       {"residual_backward", &Operations::residual_backward},
       {"activation", &Operations::activation},
       {"activation_backward", &Operations::activation_backward},
-      {"rotate", &Operations::rotate},
+      {"rope", &Operations::rope},
       {"cross_entropy", &Operations::cross_entropy},
       {"gradient_norm", &Operations::gradient_norm},
       {"adamw", &Operations::adamw},

@@ -25,8 +25,8 @@ Value range(const Call& call) {
   if (step == 0) throw InputError("the step of a range is zero");
   std::vector<Value> items;
   while (step > 0 ? next < stop : next > stop) {
-    if (items.size() == kMostRangeItems) {
-      throw InputError("passes the limit of {} items in a range", format_count(kMostRangeItems));
+    if (items.size() == kMaxRangeItems) {
+      throw InputError("passes the limit of {} items in a range", format_count(kMaxRangeItems));
     }
     items.push_back(Value::integer(next));
     if (__builtin_add_overflow(next, step, &next)) break;

@@ -9,14 +9,14 @@
 
 namespace finetune {
 
-class Saver {
+class Checkpointer {
  public:
   // `contents` is for the leader alone. `resumed` may be null.
-  Saver(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes, int64_t started,
-        const CheckpointRecord* resumed);
+  Checkpointer(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
+               int64_t started, const CheckpointRecord* resumed);
 
   // What this rank would have the run do now, by its clock and by the signals that it got.
-  Wish wish();
+  StopRequest request();
   bool is_due(int64_t step, int64_t total_steps) const;
 
   // Does nothing if that step is saved already.

@@ -1,4 +1,4 @@
-#include "run/saver.hpp"
+#include "run/checkpointer.hpp"
 
 #include "core/host.hpp"
 #include "core/log.hpp"
@@ -7,8 +7,8 @@
 
 namespace finetune {
 
-Saver::Saver(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
-             int64_t started, const CheckpointRecord* resumed)
+Checkpointer::Checkpointer(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
+                           int64_t started, const CheckpointRecord* resumed)
     : job_(job),
       team_(team),
       folder_(job.config.output),
@@ -18,25 +18,25 @@ Saver::Saver(const Job& job, Team& team, std::optional<FolderContents> contents,
       newest_(resumed != nullptr ? resumed->loop.step : 0),
       save_seconds_(resumed != nullptr ? resumed->save_seconds : 0) {}
 
-Wish Saver::wish() {
+StopRequest Checkpointer::request() {
   const auto has_room = [&] { return !team_.leads() || free_disk_bytes(folder_.path()) > checkpoint_bytes_; };
   if (stop_signal() != 0) {
     // With no earlier save to go by, trying costs nothing: the end of the grace time cuts it short.
-    return save_seconds_ < grace_seconds_left() && has_room() ? Wish::save_and_stop : Wish::stop;
+    return save_seconds_ < grace_seconds_left() && has_room() ? StopRequest::save_and_stop : StopRequest::stop;
   }
-  if (take_save_request() && has_room()) return Wish::save;
+  if (take_save_request() && has_room()) return StopRequest::save;
   const double minutes = job_.config.saving.minutes;
   const bool due = minutes > 0 && Clock::now() - last_save_ >= std::chrono::duration<double, std::ratio<60>>(minutes);
-  return due ? Wish::save : Wish::go_on;
+  return due ? StopRequest::save : StopRequest::none;
 }
 
 // The last step is saved too, so that a finished run can be lengthened.
-bool Saver::is_due(int64_t step, int64_t total_steps) const {
+bool Checkpointer::is_due(int64_t step, int64_t total_steps) const {
   const SaveConfig& saving = job_.config.saving;
   return (saving.every > 0 && step % saving.every == 0) || (saving.is_on() && step == total_steps);
 }
 
-void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const StepMetrics> steps) {
+void Checkpointer::save(Trainer& trainer, CheckpointRecord record, std::span<const StepMetrics> steps) {
   const int64_t step = record.loop.step;
   if (step == newest_) return;
   const Clock::time_point start = Clock::now();
@@ -53,14 +53,14 @@ void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const Step
     for (const Field field : {Field::master, Field::first, Field::second, Field::scales}) {
       trainer.save(group, field, [&](int64_t first, Tensor values) { writer->write(group, field, first, values); });
     }
-    team_.beat();
+    team_.heartbeat();
   }
   if (writer) {
     writer->end_tensors();
     record.save_seconds = seconds();
     writer->finish(record, steps);
   }
-  team_.meet();
+  team_.barrier();
   save_seconds_ = seconds();
   last_save_ = Clock::now();
   before_newest_ = std::exchange(newest_, step);
@@ -68,18 +68,18 @@ void Saver::save(Trainer& trainer, CheckpointRecord record, std::span<const Step
   log::info("Saved {} in {}", folder_.path_of(step).string(), format_duration(save_seconds_));
 }
 
-void Saver::prune() {
+void Checkpointer::prune() {
   before_newest_.reset();
   if (!std::exchange(pruned_, true) && team_.leads()) folder_.prune(newest_, job_.config.saving.keep, started_);
 }
 
-void Saver::disown(int64_t step) {
+void Checkpointer::disown(int64_t step) {
   if (step != newest_ || !before_newest_) return;
   if (team_.leads()) folder_.mark_diverged(step);
   newest_ = *std::exchange(before_newest_, std::nullopt);
 }
 
-std::optional<fs::path> Saver::newest() const {
+std::optional<fs::path> Checkpointer::newest() const {
   return newest_ > 0 ? std::optional(folder_.path_of(newest_)) : std::nullopt;
 }
 
