@@ -82,6 +82,16 @@ elif $this_machine && [[ $preset == default ]]; then
   options+=(-DFINETUNE_CUDA=OFF)
 fi
 
+has_nccl() { "${CUDACXX:-nvcc}" -E -x c++ - <<<'#include <nccl.h>' &>/dev/null; }
+may_use_several_cards() { ! $this_machine || (($(nvidia-smi --list-gpus 2>/dev/null | wc -l) > 1)); }
+if [[ $preset == default && -n $toolkit ]] && may_use_several_cards && ! has_nccl; then
+  if nccl=$(install_nccl "$toolkit"); then
+    options+=(-DNCCL_ROOT="$nccl")
+  else
+    say "NCCL could not be installed, so this build will use only one GPU"
+  fi
+fi
+
 cd "$root"
 say "Building in $folder"
 cmake --preset "$preset" --log-level=WARNING --no-warn-unused-cli "${options[@]}" "$@" >&2

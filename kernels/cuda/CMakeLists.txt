@@ -18,7 +18,16 @@ if(NOT CMAKE_CUDA20_STANDARD_COMPILE_OPTION)
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+# NCCL is not part of the toolkit. conda keeps it one folder further up, and scripts/build.sh sets NCCL_ROOT if it had to
+# fetch one.
+set(nccl_hints ${NCCL_ROOT} ${CUDAToolkit_BIN_DIR}/..)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES include)
 add_library(finetune_cuda MODULE ${sources})
+if(NCCL_INCLUDE_DIR)
+  set_source_files_properties(runtime/nccl_communicator.cpp PROPERTIES COMPILE_OPTIONS -idirafter${NCCL_INCLUDE_DIR})
+else()
+  message(WARNING "There is no nccl.h, so this build will use only one GPU; set NCCL_ROOT, or use scripts/build.sh")
+endif()
 target_include_directories(finetune_cuda PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(finetune_cuda PRIVATE finetune_core CUDA::cudart ${CMAKE_DL_LIBS})
 target_link_options(finetune_cuda PRIVATE
@@ -32,9 +41,9 @@ if(FINETUNE_WERROR)
 endif()
 target_compile_options(finetune_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
 
-# cuBLAS and NCCL are opened at run time, through this module's run path. conda keeps NCCL apart from the toolkit.
+# cuBLAS and NCCL are opened at run time, through this module's run path.
 set(library_folders ${CUDAToolkit_LIBRARY_DIR})
-find_library(NCCL_LIBRARY NAMES libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ${CUDAToolkit_BIN_DIR}/../lib)
+find_library(NCCL_LIBRARY NAMES libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR} ${nccl_hints} PATH_SUFFIXES lib)
 if(NCCL_LIBRARY)
   get_filename_component(nccl_folder ${NCCL_LIBRARY} DIRECTORY)
   list(APPEND library_folders ${nccl_folder})

@@ -1,4 +1,5 @@
-// The seam between the model and the hardware. The CPU, CUDA and dry-run back ends implement it.
+// The seam between the model and the hardware. The CPU and CUDA back ends implement it, and backend/observed.hpp does
+// so for the dry run and the profiler.
 //
 // Contracts common to all operations:
 // - They work on views, never allocate, accumulate in fp32, and give the same bits for the same inputs every time.
@@ -70,10 +71,9 @@ class Backend {
   virtual void zero(Tensor out) = 0;
   // out = in, or out += in, converting between floating-point dtypes.
   virtual void copy(Tensor out, Tensor in, Write write) = 0;
-  // out = dropout(in), or residual + dropout(in) if `residual` is present. Both inputs are fp32, and an fp32 `out`
-  // may be either of them. The dropout stream is 0 and the index is the column. With no bias, this is its own
-  // backward pass.
-  virtual void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout) = 0;
+  // out = scale * dropout(in), plus `residual` if that is present. Both inputs are fp32, and an fp32 `out` may be
+  // either of them. The dropout stream is 0 and the index is the column. With no bias, this is its own backward pass.
+  virtual void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) = 0;
   // One dtype; `out` may be `x`.
   virtual void activate(Tensor out, Biased x, Activation activation) = 0;
   // gradient *= activation'(x). One dtype.
@@ -112,17 +112,20 @@ class Backend {
   virtual void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
                                   Tensor lse, const Attention& attention) = 0;
 
-  // --- Reductions, the loss and the update ---
+  // --- Reductions, the loss, sampling and the update ---
 
   // sums[c] += the sum of column c of x. `sums` is an fp32 vector.
   virtual void add_column_sums(Tensor sums, Tensor x) = 0;
   // total[0] += the sum over the dense `x`. Both are fp32.
   virtual void add_sum(Tensor total, Tensor x, Summand summand) = 0;
   // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and `logits` and int32 `targets`.
-  // `gradient`, if present, is shaped like `logits` and gets scale * (softmax - one-hot), with zeros in the columns
-  // from `vocab_size` on. An fp32 `gradient` may be `logits` itself.
+  // `gradient`, if present, is shaped like `logits` and gets the row's weight * (softmax - one-hot), with zeros in the
+  // columns from `vocab_size` on. An fp32 `gradient` may be `logits` itself.
   virtual void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                             float scale) = 0;
+                             const RowWeights& weights) = 0;
+  // token[0] = the index of the largest of the `logits` once they are penalised, and of equals the first. It is NaN if
+  // a logit was not finite. Both are dense fp32, so that ranks can sum the token, and `logits` is overwritten.
+  virtual void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) = 0;
   // Updates the fp32 vector `master` from the fp32 `gradient`. `working`, if present, gets the result in 16 bits.
   // All start on 16 bytes.
   virtual void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,

@@ -27,16 +27,11 @@ Allocation DryRunBackend::allocate(int64_t, Place) {
   return {reinterpret_cast<void*>(std::uintptr_t{1} << 32), [](void*) {}};
 }
 
-void DryRunBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
-  const auto depth = static_cast<double>(args.transpose_a ? a.rows : a.cols);
-  seconds_ += 2 * depth * static_cast<double>(out.elements()) / rates_of(info_, a.dtype).flops;
-  charge({out, a, b, args.write == Write::add ? out : Tensor{}});
-}
-
-void DryRunBackend::charge(std::initializer_list<Tensor> touched) {
-  const Rates rates = rates_of(info_, DType::f32);
+void DryRunBackend::charge(const Call& call) {
+  const Rates rates = rates_of(info_, call.dtype);
+  seconds_ += call.flops / rates.flops;
   seconds_ += rates.seconds_per_call;
-  for (const Tensor& tensor : touched) seconds_ += static_cast<double>(tensor.bytes()) / rates.bytes_per_second;
+  for (const Tensor& tensor : call.traffic) seconds_ += static_cast<double>(tensor.bytes()) / rates.bytes_per_second;
 }
 
 }  // namespace finetune

@@ -74,7 +74,7 @@ struct Rope {
   bool inverse = false;
 };
 
-// Causal attention over a flat list of tokens, with scores scaled by 1 / sqrt(head_size).
+// Causal attention over a flat list of tokens.
 //
 // Query i sits at key number `i + k.rows - q.rows` (a KV cache has more keys than queries). It sees that key and the
 // window_left[i] keys before it, which is how rows of unequal length share a batch with no padding. The first key a
@@ -87,6 +87,7 @@ struct Attention {
   Tensor window_left;  // int32, one per query
   int64_t head_size = 0;
   Dropout dropout = {};
+  float scale = 0;  // of the scores; 0 means 1 / sqrt(head_size)
 
   int64_t heads() const { return q.cols / head_size; }
   int64_t kv_heads() const { return k.cols / head_size; }
@@ -97,6 +98,19 @@ struct AttentionGradients {
 };
 
 enum class Summand { values, squares };
+
+// Row t has the weight scale * each[t].
+struct RowWeights {
+  float scale = 1;
+  Tensor each = {};  // optional, dense fp32
+};
+
+// As in transformers, a repeated token's logit is divided by the penalty, or multiplied by it if negative.
+struct LogitPenalties {
+  Tensor repeated;  // int32 tokens, each at most once
+  float repetition_penalty = 1;
+  Tensor banned = {};  // int32 tokens that are never chosen
+};
 
 enum class OptimizerKind { adamw, adamw8bit, adagrad };
 

@@ -82,6 +82,17 @@ install_conda() {
   cp "$wanted" "$folder/environment.yml"
 }
 
+# install_nccl MAJOR: NVIDIA's own package of NCCL for that CUDA, for a toolkit that has none. Prints its folder.
+install_nccl() {
+  local folder=$cache/nccl-cuda$1
+  if [[ ! -e $folder/nvidia/nccl/include/nccl.h ]]; then
+    install_python
+    say "Installing NCCL with pip into $folder"
+    "$venv/bin/pip" install --quiet --upgrade --target "$folder" "nvidia-nccl-cu$1>=2.27,<3" >&2 || return
+  fi
+  echo "$folder/nvidia/nccl"
+}
+
 install_cuda12() { install_conda "CUDA 12" environment.yml "$cuda12"; }
 
 install_llama_cpp() { install_conda llama.cpp requirements/llama.cpp.yml "$cache/llama.cpp"; }

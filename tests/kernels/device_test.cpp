@@ -188,7 +188,7 @@ TEST_CASE("events order a double-buffered pipeline across streams", "[streams]")
   for (int64_t piece = 0; piece < kPieces; ++piece) {
     const Slot& slot = slots[piece % 2];
     stage(Stream::upload, *slot.emptied, *slot.filled, [&] { device.transfer(slot.in, host.slice_rows(piece, 1)); });
-    stage(Stream::compute, *slot.filled, *slot.computed, [&] { device.dropout(slot.out, {slot.in}, slot.in, {}); });
+    stage(Stream::compute, *slot.filled, *slot.computed, [&] { device.dropout(slot.out, {slot.in}, slot.in, {}, 1); });
     stage(Stream::download, *slot.computed, *slot.emptied,
           [&] { device.transfer(host.slice_rows(kPieces + piece, 1), slot.out); });
   }

@@ -162,22 +162,24 @@ TEST_CASE("dropout follows its mask, with or without a bias and a residual, and 
   CHOOSE_FLOAT_DTYPE(dtype);
   CHOOSE(probability, 0.0F, 0.3F);
   CHOOSE(bias_rows, 0, 1);
+  // Only some shapes take a scale, to keep the cases few.
+  const float scale = shape.cols % 2 == 0 ? 1 : 0.22F;
   const DropoutPlan plan{probability};
   const Matrix values = random_matrix(1, shape.rows, shape.cols);
   const Matrix bias = random_matrix(3, bias_rows, shape.cols);
   const Matrix in = plus_bias(values, bias);
   const Matrix residual = random_matrix(2, shape.rows, shape.cols);
-  const Matrix dropped =
-      tabulate(in.rows, in.cols, [&](int64_t row, int64_t col) { return in(row, col) * plan.factor(row, 0, col); });
+  const Matrix dropped = tabulate(
+      in.rows, in.cols, [&](int64_t row, int64_t col) { return in(row, col) * plan.factor(row, 0, col) * scale; });
   const Run run = [&](Bench& bench) {
     const Dropout dropout = plan.place(bench, in.rows);
     const Biased biased = place_biased(bench, values, DType::f32, bias);
     Outputs out = {bench.blank(in.rows, in.cols, dtype), bench.blank(in.rows, in.cols, dtype), bench.place(residual),
                    biased.values};
-    bench->dropout(out[0], biased, {}, dropout);
-    bench->dropout(out[1], biased, out[2], dropout);
-    bench->dropout(out[2], biased, out[2], dropout);
-    bench->dropout(out[3], biased, {}, dropout);
+    bench->dropout(out[0], biased, {}, dropout, scale);
+    bench->dropout(out[1], biased, out[2], dropout, scale);
+    bench->dropout(out[2], biased, out[2], dropout, scale);
+    bench->dropout(out[3], biased, {}, dropout, scale);
     return out;
   };
   const Matrix joined = residual + dropped;
@@ -246,7 +248,7 @@ TEST_CASE("dropout and embedding rows pass overflow on", "[elementwise][rows]") 
     const RowIndex choice = Lookup(Lookup::kRows).place(bench);
     Outputs out(3);
     for (Tensor& tensor : out) tensor = bench.place(Matrix(Lookup::kRows, 8));
-    bench->dropout(out[0], {poisoned}, {}, DropoutPlan{0.1F}.place(bench, Lookup::kRows));
+    bench->dropout(out[0], {poisoned}, {}, DropoutPlan{0.1F}.place(bench, Lookup::kRows), 1);
     bench->gather_rows(out[1], poisoned, choice, Write::replace);
     bench->scatter_add_rows(out[2], poisoned, choice);
     return out;

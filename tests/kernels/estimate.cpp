@@ -69,7 +69,7 @@ Estimate dot(const Numbers& a, const Numbers& b) {
   return sum(terms);
 }
 
-Estimate lse_exp(const Numbers& terms) {
+Estimate log_sum_exp(const Numbers& terms) {
   double largest = -HUGE_VAL;
   for (const Estimate& term : terms) largest = std::max(largest, term.value);
   Numbers powers;

@@ -34,7 +34,7 @@ using Numbers = std::vector<Estimate>;
 Estimate sum(const Numbers& terms);
 Estimate dot(const Numbers& a, const Numbers& b);
 // log(sum(exp(terms))).
-Estimate lse_exp(const Numbers& terms);
+Estimate log_sum_exp(const Numbers& terms);
 
 struct Matrix {
   Matrix() = default;

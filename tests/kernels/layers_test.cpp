@@ -122,7 +122,8 @@ bool may_use_tensor_cores(const AttentionShape& shape) {
 }
 
 struct AttentionCase {
-  AttentionCase(const AttentionShape& chosen_shape, DType chosen_dtype) : shape(chosen_shape), dtype(chosen_dtype) {
+  AttentionCase(const AttentionShape& chosen_shape, DType chosen_dtype, float chosen_scale = 0)
+      : shape(chosen_shape), dtype(chosen_dtype), own_scale(chosen_scale) {
     for (const int64_t length : shape.row_lengths) {
       for (int64_t at = 0; at < length; ++at) window_left.push_back(static_cast<int32_t>(std::min(at, shape.window)));
     }
@@ -147,7 +148,7 @@ struct AttentionCase {
     const int64_t size = shape.head_size;
     const int64_t col = head * size;
     const int64_t kv_col = head / (shape.heads / shape.kv_heads) * size;
-    const Estimate scale = 1 / sqrt(Estimate(static_cast<double>(size)));
+    const Estimate scale = own_scale != 0 ? Estimate(own_scale) : 1 / sqrt(Estimate(static_cast<double>(size)));
     const auto scaled = [&](const Matrix& matrix) { return map([&](Estimate x) { return scale * x; }, matrix); };
     const DType operand_dtype = may_use_tensor_cores(shape) ? dtype : DType::f32;
     const auto where_seen = [&](auto function) {
@@ -157,7 +158,7 @@ struct AttentionCase {
     const Matrix scores = scaled(q.columns(col, size) * k.columns(kv_col, size).transposed());
     for (int64_t i = 0; i < q.rows; ++i) {
       const auto end = scores.values.begin() + i * k.rows + i + shape.cached_keys + 1;
-      lse(i, head) = lse_exp({end - window_left[i] - 1, end});
+      lse(i, head) = log_sum_exp({end - window_left[i] - 1, end});
     }
     const Matrix softmax = where_seen([&](int64_t i, int64_t j) { return exp(scores(i, j) - lse(i, head)); });
     const Matrix mask =
@@ -170,20 +171,24 @@ struct AttentionCase {
     // Softmax's backward pass subtracts sum(softmax * its gradient), which is out . out_gradient.
     const Matrix head_gradient = out_gradient.columns(col, size);
     const Matrix weight_gradients = head_gradient * v.columns(kv_col, size).transposed();
-    Numbers out_dots;
-    for (int64_t i = 0; i < q.rows; ++i) out_dots.push_back(dot(head_out.row(i), head_gradient.row(i)));
-    const Matrix score_gradients =
-        stored_as(operand_dtype, where_seen([&](int64_t i, int64_t j) {
-                    return softmax(i, j) * (mask(i, j) * weight_gradients(i, j) - out_dots[i]);
-                  }));
+    Numbers deltas;
+    for (int64_t i = 0; i < q.rows; ++i) deltas.push_back(dot(head_out.row(i), head_gradient.row(i)));
+    const Matrix score_gradients = stored_as(operand_dtype, where_seen([&](int64_t i, int64_t j) {
+                                               return softmax(i, j) * (mask(i, j) * weight_gradients(i, j) - deltas[i]);
+                                             }));
     q_gradient.add_to_columns(col, scaled(score_gradients * k.columns(kv_col, size)));
     k_gradient.add_to_columns(kv_col, scaled(score_gradients.transposed() * q.columns(col, size)));
     v_gradient.add_to_columns(kv_col, weights.transposed() * head_gradient);
   }
 
   Attention place(Bench& bench) const {
-    return {bench.place(q, dtype),       bench.place(k, dtype), bench.place(v, dtype),
-            bench.integers(window_left), shape.head_size,       DropoutPlan{shape.dropout}.place(bench, q.rows)};
+    return {bench.place(q, dtype),
+            bench.place(k, dtype),
+            bench.place(v, dtype),
+            bench.integers(window_left),
+            shape.head_size,
+            DropoutPlan{shape.dropout}.place(bench, q.rows),
+            own_scale};
   }
 
   Run forward() const {
@@ -214,6 +219,7 @@ struct AttentionCase {
 
   AttentionShape shape;
   DType dtype;
+  float own_scale;
   std::vector<int32_t> window_left;
   Matrix q, k, v, out_gradient;
   Matrix out, lse, q_gradient, k_gradient, v_gradient;
@@ -387,6 +393,12 @@ TEST_CASE("attention takes every head size that is a multiple of 8 up to 128", "
     CHECK(AttentionCase({size, 2, 1, {7}}, dtype).all_faults() == kNone);
     CHECK(AttentionCase({size, 2, 1, {7}, Layout::dense, 0, 6}, dtype).all_faults() == kNone);
   }
+}
+
+TEST_CASE("attention takes a scale for its scores", "[attention]") {
+  CHOOSE(dtype, DType::f32, DType::f16);
+  CHOOSE(cached_keys, 0, 6);
+  CHECK(AttentionCase({64, 2, 1, {7}, Layout::dense, 0, cached_keys}, dtype, 0.04F).all_faults() == kNone);
 }
 
 TEST_CASE("attention reads a cache of earlier keys", "[attention]") {

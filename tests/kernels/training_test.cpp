@@ -31,22 +31,24 @@ struct LossCase {
 
   // The padding holds NaN, which must not be read.
   LossCase(int64_t rows, int64_t words, int64_t padding, double centre)
-      : vocab_size(words), logits(random_matrix(1, rows, words + padding, DType::f32, 12, centre)) {
+      : vocab_size(words),
+        logits(random_matrix(1, rows, words + padding, DType::f32, 12, centre)),
+        weights(random_matrix(2, 1, rows)) {
     for (int64_t row = 0; row < rows; ++row) {
       targets.push_back(static_cast<int32_t>(row == 0 ? words - 1 : (row - 1) * 37 % words));
       for (int64_t col = words; col < logits.cols; ++col) logits(row, col) = kNan;
     }
   }
 
-  // The loss alone, the loss with a gradient of `dtype`, and both again with the gradient in place.
+  // The loss alone, the loss with a weighted gradient of `dtype`, and both again with the gradient in place.
   Run run(DType dtype) const {
     return [=, this](Bench& bench) {
       const auto losses = [&] { return bench.blank_dense(1, logits.rows); };
       Outputs out = {losses(), losses(), bench.blank(logits.rows, logits.cols, dtype), losses(), bench.place(logits)};
       const Tensor chosen = bench.integers(targets);
-      bench->cross_entropy(out[0], {}, out[4], chosen, vocab_size, kScale);
-      bench->cross_entropy(out[1], out[2], out[4], chosen, vocab_size, kScale);
-      bench->cross_entropy(out[3], out[4], out[4], chosen, vocab_size, kScale);
+      bench->cross_entropy(out[0], {}, out[4], chosen, vocab_size, {kScale});
+      bench->cross_entropy(out[1], out[2], out[4], chosen, vocab_size, {kScale, bench.place_dense(weights)});
+      bench->cross_entropy(out[3], out[4], out[4], chosen, vocab_size, {kScale});
       return out;
     };
   }
@@ -56,17 +58,20 @@ struct LossCase {
     Matrix gradient(logits.rows, logits.cols);
     const Matrix real = logits.columns(0, vocab_size);
     for (int64_t row = 0; row < logits.rows; ++row) {
-      const Estimate row_lse = lse_exp(real.row(row));
+      const Estimate row_lse = log_sum_exp(real.row(row));
       losses(0, row) = row_lse - real(row, targets[row]);
       for (int64_t col = 0; col < vocab_size; ++col) {
         gradient(row, col) = kScale * (exp(real(row, col) - row_lse) - (col == targets[row] ? 1 : 0));
       }
     }
-    return {losses, losses, stored_as(dtype, gradient), losses, gradient};
+    const Matrix weighted = tabulate(logits.rows, logits.cols,
+                                     [&](int64_t row, int64_t col) { return gradient(row, col) * weights(0, row); });
+    return {losses, losses, stored_as(dtype, weighted), losses, gradient};
   }
 
   int64_t vocab_size;
   Matrix logits;
+  Matrix weights;
   std::vector<int32_t> targets;
 };
 

@@ -35,6 +35,11 @@ if(NOT cuda_majors)
   message(FATAL_ERROR "Found no CUDA 12 or 13 toolkit with cuBLAS; scripts/build.sh --cuda 12 installs one")
 endif()
 list(GET cuda_majors 0 first_major)
+set(headers_2 ${headers_${first_major}})  # for libnccl.so.2
+# scripts/build.sh installs NCCL in the cache folder for a toolkit that has none.
+find_path(nccl_headers nccl.h REQUIRED HINTS ${headers_2} ${headers_2}/../../../include
+          PATHS ${FINETUNE_CACHE}/nccl-cuda${first_major}/nvidia/nccl/include)
+add_compile_options(-idirafter${nccl_headers})
 
 # The loops over lanes, elements and characters. The rest is built at -O1, which halves the build.
 set(hot_sources

@@ -39,7 +39,7 @@ if [[ $(cat "$build/configured-for.txt" 2>/dev/null) != "$source $cache $toolkit
   install_packages
   rm -f "$build/CMakeCache.txt"
   cmake -S "$source" -B "$build" -G Ninja --log-level=WARNING -DVIRTUAL_GPU_TOOLKITS="$toolkits" \
-    -DCUTLASS_PREFIX="$cache/cutlass" >/dev/null
+    -DCUTLASS_PREFIX="$cache/cutlass" -DFINETUNE_CACHE="$cache" >/dev/null
   echo "$source $cache $toolkits" >"$build/configured-for.txt"
 fi
 if [[ $(ninja -C "$build" -n "$@") != *"no work to do"* ]]; then

@@ -38,7 +38,7 @@ struct Head {
   const Attention& all;
   int64_t index;
 
-  float scale() const { return 1 / std::sqrt(static_cast<float>(all.head_size)); }
+  float scale() const { return all.scale != 0 ? all.scale : 1 / std::sqrt(static_cast<float>(all.head_size)); }
 
   Tensor of_queries(Tensor x, Range rows) const {
     return x.slice_rows(rows.first, rows.size()).slice_cols(index * all.head_size, all.head_size);

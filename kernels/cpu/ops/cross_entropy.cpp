@@ -8,7 +8,7 @@
 namespace finetune::cpu {
 
 void CpuBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                               float scale) {
+                               const RowWeights& weights) {
   parallel_for(logits.rows, logits.elements(), [&](int64_t row) {
     const int64_t target = targets.row<int32_t>()[row];
     const float largest = simd::max(logits.row<float>(row), vocab_size);
@@ -20,6 +20,7 @@ void CpuBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Te
     losses.row<float>()[row] = static_cast<float>(std::log(sum) + (largest - logits.row<float>(row)[target]));
     if (!gradient) return;
 
+    const float scale = weights.each ? weights.scale * weights.each.row<float>()[row] : weights.scale;
     for_each_chunk_of_row(row, logits.cols, [&](const Chunk& chunk) {
       write_chunk(gradient, chunk, [&](float* out) {
         const int64_t real = std::clamp<int64_t>(vocab_size - chunk.first, 0, chunk.count);

@@ -22,7 +22,7 @@ void CpuBackend::copy(Tensor out, Tensor in, Write write) {
   });
 }
 
-void CpuBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout) {
+void CpuBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {
   for_each_chunk(out, [&](const Chunk& chunk) {
     const ChunkReader reader(in, chunk);
     ChunkBuffer buffer;
@@ -32,8 +32,14 @@ void CpuBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& 
       simd::drop(buffer.data(), values, dropout.probability, key, chunk.first, 1, chunk.count);
       values = buffer.data();
     }
-    if (!residual) return convert(out.at(chunk.row, chunk.first), out.dtype, values, DType::f32, chunk.count);
-    write_chunk(out, chunk, [&](float* sum) { simd::add_scaled(sum, chunk.in(residual), values, 1, chunk.count); });
+    if (residual) {
+      write_chunk(out, chunk,
+                  [&](float* sum) { simd::add_scaled(sum, chunk.in(residual), values, scale, chunk.count); });
+    } else if (scale != 1) {
+      write_chunk(out, chunk, [&](float* scaled) { simd::scale(scaled, values, scale, chunk.count); });
+    } else {
+      convert(out.at(chunk.row, chunk.first), out.dtype, values, DType::f32, chunk.count);
+    }
   });
 }
 

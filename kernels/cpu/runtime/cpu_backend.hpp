@@ -1,5 +1,5 @@
-// The CPU back end. Each operation is defined in the file of its name. Work is done by the time a call returns, so
-// streams and events mean nothing here.
+// The CPU back end. Its operations are defined in ops/, gemm/ and attention/. Work is done by the time a call returns,
+// so streams and events mean nothing here.
 #pragma once
 
 #include "backend/backend.hpp"
@@ -26,7 +26,7 @@ class CpuBackend final : public Backend {
 
   void zero(Tensor out) override;
   void copy(Tensor out, Tensor in, Write write) override;
-  void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout) override;
+  void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
   void activate(Tensor out, Biased x, Activation activation) override;
   void activate_backward(Tensor gradient, Biased x, Activation activation) override;
   void swiglu(Tensor out, Tensor gate, Tensor up) override;
@@ -48,7 +48,8 @@ class CpuBackend final : public Backend {
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
   void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                     float scale) override;
+                     const RowWeights& weights) override;
+  void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override;
 

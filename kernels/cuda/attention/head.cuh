@@ -3,8 +3,8 @@
 
 #include <cmath>
 
+#include "cuda/attention/launchers.hpp"
 #include "cuda/ops/dropout.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/reduce.cuh"
 
 namespace finetune::cuda {
@@ -27,7 +27,8 @@ struct Heads {
         per_kv_head(static_cast<int>(attention.heads() / attention.kv_heads())),
         queries(static_cast<int>(attention.q.rows)),
         cached_keys(static_cast<int>(attention.k.rows - attention.q.rows)),
-        scale(static_cast<float>(1 / std::sqrt(static_cast<double>(attention.head_size)))) {}
+        scale(attention.scale != 0 ? attention.scale
+                                   : static_cast<float>(1 / std::sqrt(static_cast<double>(attention.head_size)))) {}
 
   // The columns of head `index`.
   __device__ Tensor of(Tensor tensor, int index) const {

@@ -2,8 +2,8 @@
 // elements of row g from column 2t on.
 #pragma once
 
+#include "cuda/attention/launchers.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/pack.cuh"
 
 namespace finetune::cuda {

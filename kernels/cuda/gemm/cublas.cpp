@@ -7,7 +7,8 @@
 
 #include <cstdio>
 
-#include "cuda/runtime/operations.hpp"
+#include "cuda/ops/shared.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/shared_library.hpp"
 
 namespace finetune::cuda {
@@ -69,35 +70,40 @@ cublasOperation_t operation(bool transpose) { return transpose ? CUBLAS_OP_T : C
 
 }  // namespace
 
-Cublas::Cublas(cudaStream_t stream, Tensor workspace) : stream_(stream), handle_(make_handle(), destroy_handle) {
+Cublas::Cublas(cudaStream_t stream, Tensor workspace) : handle_(make_handle(), destroy_handle) {
   // In this order, because setting the stream forgets the workspace.
   check(cublas().set_stream(handle_.get(), stream), "choosing its stream");
   check(cublas().set_workspace(handle_.get(), workspace.data, workspace.bytes()), "taking its workspace");
   check(cublas().set_math_mode(handle_.get(), CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION), "choosing fp32 sums");
 }
 
-void Cublas::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
+void Cublas::gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args, float beta) {
   const int64_t depth = args.transpose_a ? a.rows : a.cols;
-  expect(out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols) &&
-             depth == (args.transpose_b ? b.cols : b.rows),
-         "the shapes of a product agree");
-  expect(a.dtype == b.dtype && (out.dtype == a.dtype || out.dtype == DType::f32), "the dtypes of a product agree");
-  if (out.elements() == 0) return;
-
-  if (args.bias) spread_row(stream_, out, args.bias, args.write);
-  const bool adds = args.bias || args.write == Write::add;
-  if (depth == 0) {
-    if (!adds) zero(stream_, out);
-    return;
-  }
-  // These follow the compute type, whatever the operands are.
+  // alpha and beta follow the compute type, whatever the operands are.
   const float alpha = args.scale;
-  const float beta = adds ? 1 : 0;
   check(cublas().gemm(handle_.get(), operation(args.transpose_b), operation(args.transpose_a), narrow<int>(out.cols),
                       narrow<int>(out.rows), narrow<int>(depth), &alpha, b.data, type_of(b), leading_dimension(b),
                       a.data, type_of(a), leading_dimension(a), &beta, out.data, type_of(out), leading_dimension(out),
                       CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
+}
+
+void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
+  expect(selected_ == Stream::compute, "only the compute stream runs GEMMs");
+  const int64_t depth = args.transpose_a ? a.rows : a.cols;
+  expect(out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols) &&
+             depth == (args.transpose_b ? b.cols : b.rows),
+         "the shapes of a GEMM agree");
+  expect(a.dtype == b.dtype && (out.dtype == a.dtype || out.dtype == DType::f32), "the dtypes of a GEMM agree");
+  if (out.elements() == 0) return;
+
+  if (args.bias) spread_row(stream(), out, args.bias, args.write);
+  const bool adds = args.bias || args.write == Write::add;
+  if (depth == 0) {
+    if (!adds) zero(out);
+    return;
+  }
+  cublas_.gemm(out, a, b, args, adds ? 1 : 0);
 }
 
 }  // namespace finetune::cuda

@@ -16,10 +16,10 @@ class Cublas {
   // Loads cuBLAS. GEMMs run on `stream`, with `workspace` as their only scratch space.
   Cublas(cudaStream_t stream, Tensor workspace);
 
-  void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args);
+  // out = scale * op(a) op(b) + beta * out. No size is zero.
+  void gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args, float beta);
 
  private:
-  cudaStream_t stream_;
   std::unique_ptr<cublasContext, void (*)(cublasContext*)> handle_;
 };
 

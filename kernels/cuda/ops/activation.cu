@@ -1,8 +1,8 @@
 // GELU, ReLU and SwiGLU, and their derivatives. Bound by memory, so a thread takes 16-byte packs, and the choice of
 // function is a branch that the whole grid shares.
 #include "cuda/ops/bias.cuh"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/pack.cuh"
 
 namespace finetune::cuda {
@@ -78,29 +78,29 @@ __global__ void swiglu_backward_kernel(Tensor gate, Tensor up, Tensor out_gradie
 
 }  // namespace
 
-void activate(cudaStream_t stream, Tensor out, Biased x, Activation activation) {
-  if (out.dtype == DType::f32) return launch<activate_kernel<4>>(stream, biased_grid(x, 4), out, x, activation);
-  launch<activate_kernel<8>>(stream, biased_grid(x, 8), out, x, activation);
+void CudaBackend::activate(Tensor out, Biased x, Activation activation) {
+  if (out.dtype == DType::f32) return launch<activate_kernel<4>>(stream(), biased_grid(x, 4), out, x, activation);
+  launch<activate_kernel<8>>(stream(), biased_grid(x, 8), out, x, activation);
 }
 
-void activate_backward(cudaStream_t stream, Tensor gradient, Biased x, Activation activation) {
+void CudaBackend::activate_backward(Tensor gradient, Biased x, Activation activation) {
   if (gradient.dtype == DType::f32) {
-    return launch<activate_backward_kernel<4>>(stream, biased_grid(x, 4), gradient, x, activation);
+    return launch<activate_backward_kernel<4>>(stream(), biased_grid(x, 4), gradient, x, activation);
   }
-  launch<activate_backward_kernel<8>>(stream, biased_grid(x, 8), gradient, x, activation);
+  launch<activate_backward_kernel<8>>(stream(), biased_grid(x, 8), gradient, x, activation);
 }
 
-void swiglu(cudaStream_t stream, Tensor out, Tensor gate, Tensor up) {
+void CudaBackend::swiglu(Tensor out, Tensor gate, Tensor up) {
   flatten_if_dense(out, gate, up);
-  if (out.dtype == DType::f32) return launch<swiglu_kernel<4>>(stream, pack_grid(out, 4), out, gate, up);
-  launch<swiglu_kernel<8>>(stream, pack_grid(out, 8), out, gate, up);
+  if (out.dtype == DType::f32) return launch<swiglu_kernel<4>>(stream(), pack_grid(out, 4), out, gate, up);
+  launch<swiglu_kernel<8>>(stream(), pack_grid(out, 8), out, gate, up);
 }
 
-void swiglu_backward(cudaStream_t stream, Tensor gate, Tensor up, Tensor out_gradient) {
+void CudaBackend::swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) {
   flatten_if_dense(gate, up, out_gradient);
   if (up.dtype == DType::f32)
-    return launch<swiglu_backward_kernel<4>>(stream, pack_grid(up, 4), gate, up, out_gradient);
-  launch<swiglu_backward_kernel<8>>(stream, pack_grid(up, 8), gate, up, out_gradient);
+    return launch<swiglu_backward_kernel<4>>(stream(), pack_grid(up, 4), gate, up, out_gradient);
+  launch<swiglu_backward_kernel<8>>(stream(), pack_grid(up, 8), gate, up, out_gradient);
 }
 
 }  // namespace finetune::cuda

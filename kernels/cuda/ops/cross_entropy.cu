@@ -3,7 +3,8 @@
 // maximum and the sum together, and once to write the gradient, which may overwrite it.
 #include <cmath>
 
-#include "cuda/runtime/operations.hpp"
+#include "core/error.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
 
@@ -48,8 +49,8 @@ struct OnlineSoftmax {
 };
 
 // `logits` is cut to the vocabulary, and `gradient` is not. The first `kept_cols` of both are whole, aligned packs.
-__global__ void __launch_bounds__(kMaxThreads)
-    cross_entropy_kernel(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, float scale, int kept_cols) {
+__global__ void __launch_bounds__(kMaxThreads) cross_entropy_kernel(Tensor losses, Tensor gradient, Tensor logits,
+                                                                    Tensor targets, RowWeights weights, int kept_cols) {
   const int64_t row = blockIdx.x;
   const int vocab_size = static_cast<int>(logits.cols);
   const int target = element<int32_t>(targets, row);
@@ -77,6 +78,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   if (threadIdx.x == 0) element<float>(losses, row) = logf(row_sum) + (row_max - target_logit);
   if (gradient.data == nullptr) return;
 
+  const float scale = weights.each.data == nullptr ? weights.scale : weights.scale * element<float>(weights.each, row);
   const float inverse_sum = 1 / row_sum;
   const auto gradient_at = [&](int64_t col, const Floats<4>& values) {
     const int target_at = target - static_cast<int>(col);
@@ -98,13 +100,14 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 }  // namespace
 
-void cross_entropy(cudaStream_t stream, Tensor losses, Tensor gradient, Tensor logits, Tensor targets,
-                   int64_t vocab_size, float scale) {
+void CudaBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
+                                const RowWeights& weights) {
+  expect(logits.cols <= kGiB, "a vocabulary has at most 2^30 tokens");
   const int threads = threads_for(vocab_size, 4 * kKeptPacks, kMaxThreads);
   const bool aligned = has_aligned_packs(logits, 4) && (!gradient || has_aligned_packs(gradient, 4));
   const int kept_cols = aligned ? 4 * static_cast<int>(std::min<int64_t>(vocab_size / 4, threads * kKeptPacks)) : 0;
-  launch<cross_entropy_kernel>(stream, {dim3(logits.rows), dim3(threads)}, losses, gradient,
-                               logits.slice_cols(0, vocab_size), targets, scale, kept_cols);
+  launch<cross_entropy_kernel>(stream(), {dim3(logits.rows), dim3(threads)}, losses, gradient,
+                               logits.slice_cols(0, vocab_size), targets, weights, kept_cols);
 }
 
 }  // namespace finetune::cuda

@@ -1,8 +1,8 @@
 // NF4 to floats. A thread writes one 16-byte pack. The levels sit in shared memory, one to a bank, where a warp's
 // different look-ups are served at once; constant memory would serve them in turn.
 #include "backend/nf4.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/pack.cuh"
 
 namespace finetune::cuda {
@@ -28,12 +28,12 @@ __global__ void dequantise_kernel(Tensor out, Tensor codes, Tensor scales, Float
 
 }  // namespace
 
-void dequantise(cudaStream_t stream, Tensor out, Tensor codes, Tensor scales) {
+void CudaBackend::dequantise(Tensor out, Tensor codes, Tensor scales) {
   Floats<kLevels> levels;
   std::copy(kNf4Levels.begin(), kNf4Levels.end(), levels.values);
   if (out.dtype == DType::f32)
-    return launch<dequantise_kernel<4>>(stream, pack_grid(out, 4), out, codes, scales, levels);
-  launch<dequantise_kernel<8>>(stream, pack_grid(out, 8), out, codes, scales, levels);
+    return launch<dequantise_kernel<4>>(stream(), pack_grid(out, 4), out, codes, scales, levels);
+  launch<dequantise_kernel<8>>(stream(), pack_grid(out, 8), out, codes, scales, levels);
 }
 
 }  // namespace finetune::cuda

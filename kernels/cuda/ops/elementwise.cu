@@ -2,8 +2,9 @@
 // tensors that need no arithmetic go to the runtime's own fill and copy.
 #include "cuda/ops/bias.cuh"
 #include "cuda/ops/dropout.cuh"
+#include "cuda/ops/shared.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 
 namespace finetune::cuda {
 namespace {
@@ -43,13 +44,13 @@ __global__ void spread_row_kernel(Tensor out, Tensor in, Write write) {
   });
 }
 
-__global__ void dropout_kernel(Tensor out, Biased in, Tensor residual, Dropout dropout) {
+__global__ void dropout_kernel(Tensor out, Biased in, Tensor residual, Dropout dropout, float scale) {
   const Floats<4> bias = own_bias<4>(in);
   for_each_pack<4>(out, [&](int64_t row, int64_t col) {
     const DropoutMask mask(dropout, row, 0);
     Floats<4> values = load_fp32(in.values, row, col) + bias;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) values[i] *= mask[col + i];
+    for (int i = 0; i < 4; ++i) values[i] *= scale * mask[col + i];
     if (residual.data != nullptr) values = values + load_fp32(residual, row, col);
     store(out, row, col, values);
   });
@@ -57,21 +58,21 @@ __global__ void dropout_kernel(Tensor out, Biased in, Tensor residual, Dropout d
 
 }  // namespace
 
-void zero(cudaStream_t stream, Tensor out) {
+void CudaBackend::zero(Tensor out) {
   if (out.elements() == 0) return;
-  if (!out.is_dense()) return move_bytes(stream, out, {});
-  check(cudaMemsetAsync(out.data, 0, out.bytes(), stream), "zeroing memory");
+  if (!out.is_dense()) return move_bytes(stream(), out, {});
+  check(cudaMemsetAsync(out.data, 0, out.bytes(), stream()), "zeroing memory");
 }
 
-void copy(cudaStream_t stream, Tensor out, Tensor in, Write write) {
+void CudaBackend::copy(Tensor out, Tensor in, Write write) {
   if (out.elements() == 0) return;
   if (out.dtype != in.dtype || write == Write::add) {
     flatten_if_dense(out, in);
-    launch<convert_kernel>(stream, pack_grid(out, 4), out, in, write);
+    launch<convert_kernel>(stream(), pack_grid(out, 4), out, in, write);
   } else if (!out.is_dense() || !in.is_dense()) {
-    move_bytes(stream, out, in);
+    move_bytes(stream(), out, in);
   } else if (out.data != in.data) {
-    check(cudaMemcpyAsync(out.data, in.data, out.bytes(), cudaMemcpyDeviceToDevice, stream), "copying on the GPU");
+    check(cudaMemcpyAsync(out.data, in.data, out.bytes(), cudaMemcpyDeviceToDevice, stream()), "copying on the GPU");
   }
 }
 
@@ -80,8 +81,8 @@ void spread_row(cudaStream_t stream, Tensor out, Tensor row, Write write) {
   launch<spread_row_kernel>(stream, pack_grid(out, 4, kRowsPerThread), out, row.flat(), write);
 }
 
-void dropout(cudaStream_t stream, Tensor out, Biased in, Tensor residual, const Dropout& dropout) {
-  launch<dropout_kernel>(stream, biased_grid(in, 4), out, in, residual, dropout);
+void CudaBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {
+  launch<dropout_kernel>(stream(), biased_grid(in, 4), out, in, residual, dropout, scale);
 }
 
 }  // namespace finetune::cuda

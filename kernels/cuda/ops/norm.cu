@@ -4,13 +4,16 @@
 //
 // The parameters' gradients are sums down the columns. Each block sums its own rows into the workspace, and a second
 // launch adds the blocks up, so the order of the additions is fixed.
-#include "cuda/runtime/operations.hpp"
+#include "core/error.hpp"
+#include "cuda/ops/shared.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
 
 namespace finetune::cuda {
 namespace {
 
+constexpr int64_t kMaxNormCols = Workspace::kFloats / 2;
 constexpr int kRowsPerBlock = 16;
 constexpr int kPacksPerLane = 16;
 constexpr int kPacksPerWarp = kPacksPerLane * kWarp;
@@ -164,27 +167,28 @@ __global__ void __launch_bounds__(kMaxBlock)
 
 }  // namespace
 
-void norm(cudaStream_t stream, Tensor out, Tensor statistics, Tensor x, const Norm& norm) {
+void CudaBackend::norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) {
   if (x.elements() == 0) return;
   if (x.cols <= 4 * kPacksPerWarp && x.cols % 4 == 0 && has_aligned_packs(x, 4) && has_aligned_packs(out, 4)) {
     const Grid grid{dim3(ceil_div(x.rows, kRowsPerBlock)), dim3(kRowsPerBlock * kWarp)};
-    return launch<norm_by_warps_kernel>(stream, grid, out, statistics, x, norm);
+    return launch<norm_by_warps_kernel>(stream(), grid, out, statistics, x, norm);
   }
-  launch<norm_kernel>(stream, {dim3(x.rows), dim3(threads_for(x.cols, 4, kMaxBlock))}, out, statistics, x, norm);
+  launch<norm_kernel>(stream(), {dim3(x.rows), dim3(threads_for(x.cols, 4, kMaxBlock))}, out, statistics, x, norm);
 }
 
-void norm_backward(Workspace workspace, Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
-                   Tensor statistics, Tensor x, const Norm& norm) {
+void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
+                                Tensor statistics, Tensor x, const Norm& norm) {
+  expect(x.cols <= kMaxNormCols, "a row of each of a norm's gradients fits the workspace");
   if (x.elements() == 0) return;
   const int64_t stride = round_up(x.cols, 4);
   const int64_t blocks = std::min({ceil_div(x.rows, kBackwardRowsPerBlock), kMaxBackwardBlocks, kMaxNormCols / stride});
   NormGradients per_block;
-  if (gradients.weight) per_block.weight = {workspace.floats, DType::f32, blocks, x.cols, stride};
-  if (gradients.bias) per_block.bias = {workspace.floats + kMaxNormCols, DType::f32, blocks, x.cols, stride};
-  launch<norm_backward_kernel>(workspace.stream, {dim3(blocks), dim3(threads_for(x.cols, 4, kMaxBlock))}, x_gradient,
-                               per_block, out_gradient, statistics, x, norm.weight, norm.kind);
-  if (gradients.weight) add_column_sums_directly(workspace.stream, gradients.weight, per_block.weight);
-  if (gradients.bias) add_column_sums_directly(workspace.stream, gradients.bias, per_block.bias);
+  if (gradients.weight) per_block.weight = {workspace().floats, DType::f32, blocks, x.cols, stride};
+  if (gradients.bias) per_block.bias = {workspace().floats + kMaxNormCols, DType::f32, blocks, x.cols, stride};
+  launch<norm_backward_kernel>(stream(), {dim3(blocks), dim3(threads_for(x.cols, 4, kMaxBlock))}, x_gradient, per_block,
+                               out_gradient, statistics, x, norm.weight, norm.kind);
+  if (gradients.weight) add_column_sums_directly(stream(), gradients.weight, per_block.weight);
+  if (gradients.bias) add_column_sums_directly(stream(), gradients.bias, per_block.bias);
 }
 
 }  // namespace finetune::cuda

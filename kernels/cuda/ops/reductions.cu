@@ -1,7 +1,8 @@
 // Column sums, for bias gradients, and the sum of a whole tensor, for losses and gradient norms. A large input takes
 // two launches of one kernel: blocks leave partial sums in the workspace, and then those are summed. The split depends
 // on the shape alone, so the bits are the same every time.
-#include "cuda/runtime/operations.hpp"
+#include "cuda/ops/shared.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
 
@@ -69,29 +70,28 @@ void add_column_sums_directly(cudaStream_t stream, Tensor sums, Tensor x) {
   sum_bands(stream, sums.flat(), x, Write::add);
 }
 
-void add_column_sums(Workspace workspace, Tensor sums, Tensor x) {
+void CudaBackend::add_column_sums(Tensor sums, Tensor x) {
   if (x.elements() == 0) return;
   const int64_t stride = round_up(x.cols, 4);
   const int64_t bands = std::min({ceil_div(x.rows, kRowsPerBand), kMaxBands, Workspace::kFloats / stride});
   if (bands > 1) {
-    const Tensor per_band{workspace.floats, DType::f32, bands, x.cols, stride};
-    sum_bands(workspace.stream, per_band, x, Write::replace);
+    const Tensor per_band{workspace().floats, DType::f32, bands, x.cols, stride};
+    sum_bands(stream(), per_band, x, Write::replace);
     x = per_band;
   }
-  add_column_sums_directly(workspace.stream, sums, x);
+  add_column_sums_directly(stream(), sums, x);
 }
 
-void add_sum(Workspace workspace, Tensor total, Tensor x, Summand summand) {
+void CudaBackend::add_sum(Tensor total, Tensor x, Summand summand) {
   if (x.elements() == 0) return;
   x = x.flat();
   const int64_t blocks = std::min(ceil_div(x.cols, kElementsPerSumBlock), kMaxSumBlocks);
   if (blocks > 1) {
-    launch<sum_kernel>(workspace.stream, {dim3(blocks), dim3(kSumThreads)}, workspace.floats, x, summand,
-                       Write::replace);
-    x = Tensor::dense(workspace.floats, DType::f32, 1, blocks);
+    launch<sum_kernel>(stream(), {dim3(blocks), dim3(kSumThreads)}, workspace().floats, x, summand, Write::replace);
+    x = Tensor::dense(workspace().floats, DType::f32, 1, blocks);
     summand = Summand::values;
   }
-  launch<sum_kernel>(workspace.stream, {dim3(1), dim3(kSumThreads)}, total.row<float>(), x, summand, Write::add);
+  launch<sum_kernel>(stream(), {dim3(1), dim3(kSumThreads)}, total.row<float>(), x, summand, Write::add);
 }
 
 }  // namespace finetune::cuda

@@ -1,7 +1,7 @@
 // RoPE. A thread rotates four neighbouring pairs, which are a pack from each half of a head. Where there are tokens
 // enough to fill the card it does so in several heads, and reads the angles once for all of them.
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/pack.cuh"
 
 namespace finetune::cuda {
@@ -40,13 +40,13 @@ __global__ void rope_kernel(Tensor x, Rope rope, Tensor pairs, unsigned pairs_pe
 
 }  // namespace
 
-void rope(cudaStream_t stream, Tensor x, const Rope& rope) {
+void CudaBackend::rope(Tensor x, const Rope& rope) {
   if (x.elements() == 0) return;
   const int64_t pairs_per_head = round_up(rope.table.cols / 2, 4);
   const int64_t heads_per_thread = std::min(ceil_div(x.rows, kTokensPerFurtherHead), kMaxHeadsPerThread);
   const int64_t heads_at_once = ceil_div(x.cols / rope.table.cols, heads_per_thread);
   const Tensor pairs = Tensor::dense(nullptr, x.dtype, x.rows, heads_at_once * pairs_per_head);
-  launch<rope_kernel>(stream, pack_grid(pairs, 4), x, rope, pairs, static_cast<unsigned>(pairs_per_head));
+  launch<rope_kernel>(stream(), pack_grid(pairs, 4), x, rope, pairs, static_cast<unsigned>(pairs_per_head));
 }
 
 }  // namespace finetune::cuda

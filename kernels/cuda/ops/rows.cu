@@ -1,7 +1,7 @@
 // Embedding look-up and its gradient. Several tokens may add to one row of the table, and atomics would add them in
 // any order. So the tokens come sorted by row, and the threads of the first in each run add the whole run.
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/launch.cuh"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/pack.cuh"
 
 namespace finetune::cuda {
@@ -41,14 +41,14 @@ __global__ void scatter_add_kernel(Tensor table, Tensor rows, Tensor front, RowI
 
 }  // namespace
 
-void gather_rows(cudaStream_t stream, Tensor out, Tensor table, const RowIndex& choice, Write write) {
-  launch<gather_kernel>(stream, pack_grid(out, 4), out, table, choice, write);
+void CudaBackend::gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) {
+  launch<gather_kernel>(stream(), pack_grid(out, 4), out, table, choice, write);
 }
 
-void scatter_add_rows(cudaStream_t stream, Tensor table, Tensor rows, const RowIndex& choice) {
+void CudaBackend::scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) {
   constexpr int64_t kFloatsInLine = 32;
   const Tensor front = rows.slice_cols(0, std::min(rows.cols, round_up(ceil_div(rows.cols, 2), kFloatsInLine)));
-  launch<scatter_add_kernel>(stream, pack_grid(front, 4), table, rows, front, choice);
+  launch<scatter_add_kernel>(stream(), pack_grid(front, 4), table, rows, front, choice);
 }
 
 }  // namespace finetune::cuda

@@ -1,7 +1,7 @@
 // The optimizers. Unscaling, clipping, the update and the 16-bit copy share one pass, so each byte of the weights and
 // the state moves once. With 8-bit moments a warp takes a quantisation block and finds its new scales by shuffles.
 #include "backend/optimizer_math.hpp"
-#include "cuda/runtime/operations.hpp"
+#include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
 
@@ -95,19 +95,19 @@ __global__ void adamw8bit_kernel(Parameters parameters, OptimizerState state, Up
 
 }  // namespace
 
-void update(cudaStream_t stream, Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
-            const OptimizerStep& step) {
+void CudaBackend::update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
+                         const OptimizerStep& step) {
   const Parameters parameters{master.flat(), working.flat(), gradient.flat()};
   const OptimizerState flat_state{state.first.flat(), state.second.flat(), state.scales};
   const UpdateRule rule(step);
   switch (step.kind) {
     case OptimizerKind::adamw:
-      return launch<adamw_kernel>(stream, pack_grid(parameters.master, 4), parameters, flat_state, rule);
+      return launch<adamw_kernel>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
     case OptimizerKind::adagrad:
-      return launch<adagrad_kernel>(stream, pack_grid(parameters.master, 4), parameters, flat_state, rule);
+      return launch<adagrad_kernel>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
     case OptimizerKind::adamw8bit:
       const dim3 blocks(ceil_div(master.elements(), kWarpsPerBlock * kQuantisationBlock));
-      return launch<adamw8bit_kernel>(stream, {blocks, dim3(kWarp, kWarpsPerBlock)}, parameters, flat_state, rule);
+      return launch<adamw8bit_kernel>(stream(), {blocks, dim3(kWarp, kWarpsPerBlock)}, parameters, flat_state, rule);
   }
 }
 

@@ -17,12 +17,6 @@ struct CudaEvent final : Event {
 
 cudaEvent_t handle_of(Event& event) { return static_cast<CudaEvent&>(event).handle.get(); }
 
-void check_shape(const Attention& attention) {
-  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= kCudaMaxHeadSize,
-         "the head size is one that the CUDA kernels take");
-  expect(attention.q.rows <= attention.k.rows && attention.k.rows <= kGiB, "queries are among at most 2^30 keys");
-}
-
 int newest_architecture_for(const DeviceInfo& device) {
   int newest = 0;
   for (const int architecture : kernel_list().architectures) {
@@ -104,46 +98,5 @@ void CudaBackend::record(Event& event) { check(cudaEventRecord(handle_of(event),
 void CudaBackend::wait(Event& event) { check(cudaStreamWaitEvent(stream(), handle_of(event), 0), "ordering streams"); }
 
 void CudaBackend::synchronize() { check(cudaDeviceSynchronize(), "running the queued work"); }
-
-void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
-                                Tensor statistics, Tensor x, const Norm& norm) {
-  expect(x.cols <= kMaxNormCols, "a row of each of a norm's gradients fits the workspace");
-  cuda::norm_backward(workspace(), x_gradient, gradients, out_gradient, statistics, x, norm);
-}
-
-void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
-  expect(selected_ == Stream::compute, "only the compute stream multiplies matrices");
-  cublas_.matmul(out, a, b, args);
-}
-
-void CudaBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
-  if (attention.q.elements() == 0) return;
-  check_shape(attention);
-  if (attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0) {
-    return flash_decode(workspace(), out, lse, attention);
-  }
-  if (suits_tensor_cores(architecture_, attention, {out})) {
-    return mma_attention(stream(), out, lse, attention);
-  }
-  flash_attention(stream(), out, lse, attention);
-}
-
-void CudaBackend::attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient,
-                                     Tensor out, Tensor lse, const Attention& attention) {
-  if (attention.q.elements() == 0) return;
-  check_shape(attention);
-  expect(attention.q.rows == attention.k.rows, "attention's backward pass has as many keys as queries");
-  const AttentionBackward backward{gradients, scratch, out_gradient, out, lse};
-  if (suits_tensor_cores(architecture_, attention, {gradients.q, gradients.k, gradients.v, out_gradient, out})) {
-    return mma_attention_backward(stream(), backward, attention);
-  }
-  flash_attention_backward(stream(), backward, attention);
-}
-
-void CudaBackend::cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                                float scale) {
-  expect(logits.cols <= kGiB, "a vocabulary has at most 2^30 words");
-  cuda::cross_entropy(stream(), losses, gradient, logits, targets, vocab_size, scale);
-}
 
 }  // namespace finetune::cuda

@@ -1,4 +1,5 @@
-// The Backend of one card. It owns the streams and the workspace, and hands each operation to its launcher.
+// The Backend of one card. It owns the streams and the workspace. Its operations are defined beside their kernels, in
+// ops/, gemm/ and attention/.
 #pragma once
 
 #include <array>
@@ -6,8 +7,8 @@
 #include "backend/backend.hpp"
 #include "cuda/gemm/cublas.hpp"
 #include "cuda/runtime/handles.hpp"
-#include "cuda/runtime/operations.hpp"
 #include "cuda/runtime/uploader.hpp"
+#include "cuda/runtime/workspace.hpp"
 
 namespace finetune::cuda {
 
@@ -33,31 +34,19 @@ class CudaBackend final : public Backend {
   void wait(Event& event) override;
   void synchronize() override;
 
-  void zero(Tensor out) override { cuda::zero(stream(), out); }
-  void copy(Tensor out, Tensor in, Write write) override { cuda::copy(stream(), out, in, write); }
-  void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout) override {
-    cuda::dropout(stream(), out, in, residual, dropout);
-  }
-  void activate(Tensor out, Biased x, Activation activation) override { cuda::activate(stream(), out, x, activation); }
-  void activate_backward(Tensor gradient, Biased x, Activation activation) override {
-    cuda::activate_backward(stream(), gradient, x, activation);
-  }
-  void swiglu(Tensor out, Tensor gate, Tensor up) override { cuda::swiglu(stream(), out, gate, up); }
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override {
-    cuda::swiglu_backward(stream(), gate, up, out_gradient);
-  }
-  void rope(Tensor x, const Rope& rope) override { cuda::rope(stream(), x, rope); }
-  void dequantise(Tensor out, Tensor codes, Tensor scales) override { cuda::dequantise(stream(), out, codes, scales); }
+  void zero(Tensor out) override;
+  void copy(Tensor out, Tensor in, Write write) override;
+  void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
+  void activate(Tensor out, Biased x, Activation activation) override;
+  void activate_backward(Tensor gradient, Biased x, Activation activation) override;
+  void swiglu(Tensor out, Tensor gate, Tensor up) override;
+  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override;
+  void rope(Tensor x, const Rope& rope) override;
+  void dequantise(Tensor out, Tensor codes, Tensor scales) override;
 
-  void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override {
-    cuda::gather_rows(stream(), out, table, choice, write);
-  }
-  void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override {
-    cuda::scatter_add_rows(stream(), table, rows, choice);
-  }
-  void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override {
-    cuda::norm(stream(), out, statistics, x, norm);
-  }
+  void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override;
+  void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override;
+  void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override;
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                      Tensor x, const Norm& norm) override;
 
@@ -66,14 +55,13 @@ class CudaBackend final : public Backend {
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
                           Tensor lse, const Attention& attention) override;
 
-  void add_column_sums(Tensor sums, Tensor x) override { cuda::add_column_sums(workspace(), sums, x); }
-  void add_sum(Tensor total, Tensor x, Summand summand) override { cuda::add_sum(workspace(), total, x, summand); }
+  void add_column_sums(Tensor sums, Tensor x) override;
+  void add_sum(Tensor total, Tensor x, Summand summand) override;
   void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                     float scale) override;
+                     const RowWeights& weights) override;
+  void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
-              const OptimizerStep& step) override {
-    cuda::update(stream(), master, working, gradient, state, step);
-  }
+              const OptimizerStep& step) override;
 
  private:
   Workspace workspace() const;

@@ -1,6 +1,11 @@
 #include "cuda/runtime/nccl_communicator.hpp"
 
+#if __has_include(<nccl.h>)
+
+#include <nccl.h>
+
 #include <atomic>
+#include <bit>
 #include <cstdio>
 #include <exception>
 
@@ -9,31 +14,19 @@
 namespace finetune::cuda {
 namespace {
 
-// NCCL is not part of the CUDA toolkit, and one GPU never needs it, so the build does without its header. These few
-// declarations are the same in every version of libnccl.so.2.
-struct Group;
-struct UniqueId {
-  CommunicatorId bytes;
-};
-enum class Result : int { success = 0 };
-enum class Type : int { uint8 = 1, float32 = 7 };
-enum class Reduction : int { sum = 0 };
-
-using Reduce = Result(const void* in, void* out, size_t count, Type, Reduction, Group*, cudaStream_t);
-using Gather = Result(const void* in, void* out, size_t count, Type, Group*, cudaStream_t);
-using Join = Result(Group**, int size, UniqueId, int rank);
-
+// One GPU never needs NCCL, so the library is opened on first use.
 struct Nccl {
-  SharedLibrary library{"libnccl.so.2", "install NCCL or add its folder to LD_LIBRARY_PATH, or set gpus to 1"};
-  Result (*new_id)(UniqueId*) = library.find<Result(UniqueId*)>("ncclGetUniqueId");
-  Join* join = library.find<Join>("ncclCommInitRank");
-  Result (*destroy)(Group*) = library.find<Result(Group*)>("ncclCommDestroy");
-  Result (*abort)(Group*) = library.find<Result(Group*)>("ncclCommAbort");
-  Result (*health)(Group*, Result*) = library.find<Result(Group*, Result*)>("ncclCommGetAsyncError");
-  const char* (*describe)(Result) = library.find<const char*(Result)>("ncclGetErrorString");
-  Reduce* all_reduce = library.find<Reduce>("ncclAllReduce");
-  Reduce* reduce_scatter = library.find<Reduce>("ncclReduceScatter");
-  Gather* all_gather = library.find<Gather>("ncclAllGather");
+  SharedLibrary library{fmt::format("libnccl.so.{}", NCCL_MAJOR),
+                        "install NCCL or add its folder to LD_LIBRARY_PATH, or set gpus to 1"};
+  decltype(&ncclGetUniqueId) get_unique_id = library.find<decltype(ncclGetUniqueId)>("ncclGetUniqueId");
+  decltype(&ncclCommInitRank) init_rank = library.find<decltype(ncclCommInitRank)>("ncclCommInitRank");
+  decltype(&ncclCommDestroy) destroy = library.find<decltype(ncclCommDestroy)>("ncclCommDestroy");
+  decltype(&ncclCommAbort) abort = library.find<decltype(ncclCommAbort)>("ncclCommAbort");
+  decltype(&ncclCommGetAsyncError) async_error = library.find<decltype(ncclCommGetAsyncError)>("ncclCommGetAsyncError");
+  decltype(&ncclGetErrorString) describe = library.find<decltype(ncclGetErrorString)>("ncclGetErrorString");
+  decltype(&ncclAllReduce) all_reduce = library.find<decltype(ncclAllReduce)>("ncclAllReduce");
+  decltype(&ncclReduceScatter) reduce_scatter = library.find<decltype(ncclReduceScatter)>("ncclReduceScatter");
+  decltype(&ncclAllGather) all_gather = library.find<decltype(ncclAllGather)>("ncclAllGather");
 };
 
 const Nccl& nccl() {
@@ -41,8 +34,8 @@ const Nccl& nccl() {
   return loaded;
 }
 
-void check(Result result, const char* doing) {
-  if (result == Result::success) return;
+void check(ncclResult_t result, const char* doing) {
+  if (result == ncclSuccess) return;
   throw RunError("NCCL failed while {}: {}; NCCL_DEBUG=WARN makes it say more", doing, nccl().describe(result));
 }
 
@@ -50,15 +43,16 @@ class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(CudaBackend& device, const CommunicatorId& id, int rank, int size)
       : device_(device), rank_(rank), size_(size), library_(nccl()) {
-    check(library_.join(&group_, size, UniqueId{id}, rank), "connecting the GPUs");
+    check(library_.init_rank(&comm_, size, std::bit_cast<ncclUniqueId>(id), rank), "connecting the GPUs");
   }
   NcclCommunicator(const NcclCommunicator&) = delete;
   NcclCommunicator& operator=(const NcclCommunicator&) = delete;
 
   // An orderly close waits for the collectives in flight, which after a failure may never end.
   ~NcclCommunicator() override {
-    const Result result = failed_ || std::uncaught_exceptions() > 0 ? library_.abort(group_) : library_.destroy(group_);
-    if (result != Result::success) {
+    const ncclResult_t result =
+        failed_ || std::uncaught_exceptions() > 0 ? library_.abort(comm_) : library_.destroy(comm_);
+    if (result != ncclSuccess) {
       std::fprintf(stderr, "warning: NCCL failed while closing: %s\n", library_.describe(result));
     }
   }
@@ -73,13 +67,13 @@ class NcclCommunicator final : public Communicator {
   void all_gather(Tensor values) override {
     const Tensor shard = own_shard(values);
     if (shard.elements() == 0) return;
-    note(library_.all_gather(shard.data, values.data, shard.bytes(), Type::uint8, group_, device_.stream()),
+    note(library_.all_gather(shard.data, values.data, shard.bytes(), ncclUint8, comm_, device_.stream()),
          "gathering from the GPUs");
   }
 
   void check_health() override {
-    Result pending = Result::success;
-    note(library_.health(group_, &pending), "reporting its state");
+    ncclResult_t pending = ncclSuccess;
+    note(library_.async_error(comm_, &pending), "reporting its state");
     note(pending, "moving data between the GPUs");
   }
 
@@ -90,15 +84,15 @@ class NcclCommunicator final : public Communicator {
     return values.flat().slice_cols(rank_ * count, count);
   }
 
-  void sum_into(const Tensor& out, const Tensor& values, Reduce* reduce) {
+  void sum_into(const Tensor& out, const Tensor& values, decltype(&ncclAllReduce) reduce) {
     expect(values.is_dense() && values.dtype == DType::f32, "collectives sum dense fp32 tensors");
     if (out.elements() == 0) return;
-    note(reduce(values.data, out.data, out.elements(), Type::float32, Reduction::sum, group_, device_.stream()),
+    note(reduce(values.data, out.data, out.elements(), ncclFloat32, ncclSum, comm_, device_.stream()),
          "summing over the GPUs");
   }
 
-  void note(Result result, const char* doing) {
-    if (result != Result::success) failed_ = true;
+  void note(ncclResult_t result, const char* doing) {
+    if (result != ncclSuccess) failed_ = true;
     check(result, doing);
   }
 
@@ -106,16 +100,16 @@ class NcclCommunicator final : public Communicator {
   int rank_;
   int size_;
   const Nccl& library_;
-  Group* group_ = nullptr;
+  ncclComm_t comm_ = nullptr;
   std::atomic<bool> failed_ = false;
 };
 
 }  // namespace
 
 CommunicatorId new_nccl_id() {
-  UniqueId id{};
-  check(nccl().new_id(&id), "starting");
-  return id.bytes;
+  ncclUniqueId id{};
+  check(nccl().get_unique_id(&id), "starting");
+  return std::bit_cast<CommunicatorId>(id);
 }
 
 std::unique_ptr<Communicator> connect_nccl(CudaBackend& device, const CommunicatorId& id, int rank, int size) {
@@ -123,3 +117,22 @@ std::unique_ptr<Communicator> connect_nccl(CudaBackend& device, const Communicat
 }
 
 }  // namespace finetune::cuda
+
+#else
+
+#include "core/error.hpp"
+
+namespace finetune::cuda {
+
+CommunicatorId new_nccl_id() {
+  throw InputError("this program was built without nccl.h; build it again with scripts/build.sh, or set gpus to 1");
+}
+
+std::unique_ptr<Communicator> connect_nccl(CudaBackend&, const CommunicatorId&, int, int) {
+  new_nccl_id();
+  return nullptr;
+}
+
+}  // namespace finetune::cuda
+
+#endif

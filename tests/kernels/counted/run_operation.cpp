@@ -48,9 +48,9 @@ class Operations {
   }
   void bias_backward() { device_->add_column_sums(updated(kFloat, 1, hidden_), hidden()); }
   void residual() {
-    device_->dropout(stream(), {stream(), gated() ? Tensor{} : once(kFloat, 1, width_)}, stream(), dropout());
+    device_->dropout(stream(), {stream(), gated() ? Tensor{} : once(kFloat, 1, width_)}, stream(), dropout(), 1);
   }
-  void residual_backward() { device_->dropout(once(half_, tokens_, width_), {stream()}, {}, dropout()); }
+  void residual_backward() { device_->dropout(once(half_, tokens_, width_), {stream()}, {}, dropout(), 1); }
 
   void activation() {
     if (gated()) return device_->swiglu(hidden(), hidden(), hidden());
@@ -66,7 +66,7 @@ class Operations {
   void cross_entropy() {
     const int64_t cols = round_up(sizes_.at("vocabulary"), 128);
     device_->cross_entropy(once(kFloat, 1, tokens_), once(half_, tokens_, cols), once(kFloat, tokens_, cols),
-                           ascending(), sizes_.at("vocabulary"), 1);
+                           ascending(), sizes_.at("vocabulary"), {});
   }
   void gradient_norm() { device_->add_sum(updated(kFloat, 1, 1), stream(), Summand::squares); }
   void adamw() { update(OptimizerKind::adamw, {updated(kFloat, 1, weights_), updated(kFloat, 1, weights_)}); }

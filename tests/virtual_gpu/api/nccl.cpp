@@ -153,15 +153,15 @@ extern "C" {
 // Starts nothing, so that a parent can call it before forking the ranks.
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   *id = {};
-  std::snprintf(id->internal.data(), id->internal.size(), "%s%d-%ld", kIdPrefix.data(), getpid(),
+  std::snprintf(id->internal, sizeof id->internal, "%s%d-%ld", kIdPrefix.data(), getpid(),
                 std::chrono::steady_clock::now().time_since_epoch().count());
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRank(void** handle, int size, ncclUniqueId id, int rank) {
+ncclResult_t ncclCommInitRank(ncclComm_t* handle, int size, ncclUniqueId id, int rank) {
   *handle = nullptr;
-  id.internal.back() = '\0';
-  const std::string name = id.internal.data();
+  id.internal[sizeof id.internal - 1] = '\0';
+  const std::string name = id.internal;
   if (!name.starts_with(kIdPrefix)) fault("ncclCommInitRank: the id did not come from ncclGetUniqueId");
   if (rank < 0 || rank >= size || size > PeerGroup::kMaxRanks) return fail(ncclInvalidArgument, "invalid rank or size");
   if (initialization_status() != cudaSuccess) return fail(ncclUnhandledCudaError, "CUDA cannot start");
@@ -173,11 +173,12 @@ ncclResult_t ncclCommInitRank(void** handle, int size, ncclUniqueId id, int rank
   Device& device = machine->devices[self->device];
   if (device.free_bytes() < kDeviceBytes) return fail(ncclUnhandledCudaError, "Cuda failure 'out of memory'");
   device.library_bytes += kDeviceBytes;
-  communicators()[*handle = self.get()] = self;
+  *handle = reinterpret_cast<ncclComm_t>(self.get());
+  communicators()[*handle] = self;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommDestroy(void* handle) {
+ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   if (handle == nullptr) return ncclSuccess;
   const auto self = communicator_of(handle);
   MachineLock machine;
@@ -187,7 +188,7 @@ ncclResult_t ncclCommDestroy(void* handle) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommAbort(void* handle) {
+ncclResult_t ncclCommAbort(ncclComm_t handle) {
   if (handle == nullptr) return ncclSuccess;
   const auto self = communicator_of(handle);
   const MachineLock machine;
@@ -198,19 +199,19 @@ ncclResult_t ncclCommAbort(void* handle) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommGetAsyncError(void* handle, ncclResult_t* error) {
+ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* error) {
   const auto self = communicator_of(handle);
   const MachineLock machine;
   *error = self->asynchronous_error;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommCount(void* handle, int* size) {
+ncclResult_t ncclCommCount(ncclComm_t handle, int* size) {
   *size = communicator_of(handle)->size;
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommUserRank(void* handle, int* rank) {
+ncclResult_t ncclCommUserRank(ncclComm_t handle, int* rank) {
   *rank = communicator_of(handle)->rank;
   return ncclSuccess;
 }
@@ -226,7 +227,7 @@ const char* ncclGetErrorString(ncclResult_t result) {
   return result >= 0 && result < std::ssize(kTexts) ? kTexts[result] : "unknown result code";
 }
 
-const char* ncclGetLastError(void* /*handle*/) { return last_error; }
+const char* ncclGetLastError(ncclComm_t /*handle*/) { return last_error; }
 
 ncclResult_t ncclGroupStart() {
   ++group_depth;
@@ -241,22 +242,22 @@ ncclResult_t ncclGroupEnd() {
 }
 
 ncclResult_t ncclAllReduce(const void* send, void* receive, size_t count, ncclDataType_t type, ncclRedOp_t reduction,
-                           void* handle, cudaStream_t stream) {
+                           ncclComm_t handle, cudaStream_t stream) {
   return submit(handle, {Collective::kAllReduce, count, type, reduction}, send, receive, stream);
 }
 
 ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, ncclDataType_t type,
-                               ncclRedOp_t reduction, void* handle, cudaStream_t stream) {
+                               ncclRedOp_t reduction, ncclComm_t handle, cudaStream_t stream) {
   return submit(handle, {Collective::kReduceScatter, count, type, reduction}, send, receive, stream);
 }
 
-ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, void* handle,
+ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type, ncclComm_t handle,
                            cudaStream_t stream) {
   return submit(handle, {Collective::kAllGather, count, type}, send, receive, stream);
 }
 
-ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root, void* handle,
-                           cudaStream_t stream) {
+ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t handle, cudaStream_t stream) {
   return submit(handle, {Collective::kBroadcast, count, type, ncclSum, root}, send, receive, stream);
 }
 

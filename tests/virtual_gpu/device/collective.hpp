@@ -1,9 +1,10 @@
 // One rank's part in a collective: what it says it is doing, and the exchange itself.
 #pragma once
 
+#include <nccl.h>
+
 #include <string>
 
-#include "api/nccl_types.hpp"
 #include "device/peer_group.hpp"
 
 namespace virtual_gpu {
