@@ -16,11 +16,10 @@ void quieten_unless_leading(int rank) {
   if (rank != 0) log::set_least_level(log::Level::error);
 }
 
-// A failure is handled while the run still stands, because taking it down waits for the device.
+// The team outlives the handler, because closing its communicator could wait for ever.
 void run_beside_others(const RunConfig& config, Team& team) {
-  std::optional<Run> run;
   try {
-    run.emplace(config, team).execute();
+    run_training(config, team, OnFailure::abandon);
   } catch (const std::exception&) {
     abandon_run(current_error());
   }
@@ -77,7 +76,7 @@ int train_command(const ConfigOptions& options) {
     run_workers(devices, job);
   } else {
     Team team(devices.front());
-    Run(config, team).execute();
+    run_training(config, team, OnFailure::unwind);
   }
   return 0;
 }

@@ -1,1 +1,1 @@
-finetune_layer(checkpoint PUBLIC finetune_plan finetune_report)
+finetune_layer(checkpoint PUBLIC finetune_plan)

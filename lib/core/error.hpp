@@ -7,6 +7,8 @@
 #include <string>
 #include <utility>
 
+#include "core/contract.hpp"
+
 namespace finetune {
 
 class Error : public std::runtime_error {
@@ -35,16 +37,5 @@ using DoesNotFit = ErrorWithStatus<3>;
 
 // The exception being handled, as the user should see it.
 Error current_error();
-
-// Guards a contract between parts of the program. A failure is our bug, never the user's.
-inline void expect(bool condition, const char* contract) {
-  if (!condition) throw std::logic_error(contract);
-}
-
-template <class To, class From>
-To narrow(From value) {
-  expect(std::in_range<To>(value), "an integer fits the narrower type");
-  return static_cast<To>(value);
-}
 
 }  // namespace finetune

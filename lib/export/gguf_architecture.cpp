@@ -9,40 +9,35 @@
 namespace finetune {
 namespace {
 
-std::string architecture_of(const ModelSpec& spec) { return spec.type == "mistral" ? "llama" : spec.type; }
+bool has_llama3_rope(const ModelSpec& spec) { return spec.rope() && spec.rope()->scaling.low_frequency_factor != 0; }
 
-bool scales_by_frequency(const ModelSpec& spec) { return spec.rope_scaling.low_frequency_factor != 0; }
-
-// The option that llama.cpp's architecture has no place for, if any.
-const char* missing_option(const ModelSpec& spec, const std::string& architecture) {
-  if (architecture == "gpt2") return spec.activation == Activation::relu ? "activation_function relu" : nullptr;
-  if (architecture == "llama") return nullptr;
-  if (scales_by_frequency(spec)) return "rope_type llama3";
-  if (spec.attention_out_bias) return "attention_bias";
-  const bool wide_heads = spec.heads * spec.head_size != spec.hidden_size;
-  return architecture == "qwen2" && wide_heads ? "a head_dim other than hidden_size / num_attention_heads" : nullptr;
-}
-
-void check_expressible(const ModelSpec& spec, const std::string& architecture, std::string_view model_name) {
-  if (architecture != "gpt2" && architecture != "llama" && architecture != "qwen2" && architecture != "qwen3") {
+void check_expressible(const ModelSpec& spec, std::string_view model_name) {
+  if (spec.gguf.architecture.empty()) {
     throw InputError("{}: {} has no GGUF architecture, so llama.cpp and Ollama cannot run it; use --format hf",
                      model_name, spec.family);
   }
-  if (const char* option = missing_option(spec, architecture)) {
+  const std::string option =
+      has_llama3_rope(spec) && !spec.gguf.llama3_rope ? "rope_type llama3" : spec.gguf.unsupported;
+  if (!option.empty()) {
     throw InputError("{}: llama.cpp cannot run {} with {}; use --format hf", model_name, spec.family, option);
   }
-  if (!spec.is_gated() && spec.activation == Activation::gelu_erf) {
+  const FeedForwardSpec& feed_forward = spec.layers.front().feed_forward;
+  if (!feed_forward.gated && feed_forward.activation == Activation::gelu_erf) {
     log::warning("llama.cpp approximates this model's exact GELU with tanh, so its logits will differ slightly");
   }
 }
 
 int64_t faithful_context(const ModelSpec& spec) {
-  if (spec.window == 0 || spec.window >= spec.max_positions) return spec.max_positions;
+  int64_t context = spec.max_positions;
+  for (const LayerSpec& layer : spec.layers) {
+    if (layer.attention.window > 0) context = std::min(context, layer.attention.window);
+  }
+  if (context == spec.max_positions) return context;
   log::warning(
       "llama.cpp has no sliding window for {}, so the file declares a context of {} tokens, within which the window "
       "changes nothing",
-      spec.family, format_count(spec.window));
-  return spec.window;
+      spec.family, format_count(context));
+  return context;
 }
 
 class TensorList {
@@ -57,7 +52,7 @@ class TensorList {
       GgufSource source{{theirs + suffix, found->second}, found->first, rearrangement};
       std::vector<int64_t>& shape = source.tensor.shape;
       if (rearrangement == Rearrangement::transposed) std::reverse(shape.begin(), shape.end());
-      if (shape.size() == 2 && theirs != "position_embd") {
+      if (shape.size() == 2 && theirs != model_.spec.names.positions.gguf) {
         source.tensor.type = type_ == GgufType::q8_0 && shape[1] % kQ8Run != 0 ? GgufType::f16 : type_;
       } else if (rearrangement == Rearrangement::transposed) {
         source.rearrangement = Rearrangement::none;
@@ -69,25 +64,23 @@ class TensorList {
   void add_block(int64_t index) {
     const ModelSpec& spec = model_.spec;
     const ModuleNames& names = spec.names;
-    const std::string ours = fmt::format("{}{}{}.", names.base, names.block, index);
-    const std::string theirs = fmt::format("blk.{}.", index);
+    const auto add_module = [&](const ModuleName& name, Rearrangement rearrangement = Rearrangement::none) {
+      add(fmt::format("{}.{}", spec.block_name(index), name.hf), fmt::format("blk.{}.{}", index, name.gguf),
+          rearrangement);
+    };
     const Rearrangement linear = spec.input_major ? Rearrangement::transposed : Rearrangement::none;
-    const Rearrangement rotated = architecture_of(spec) == "llama" ? Rearrangement::heads_interleaved : linear;
-    add(ours + names.attention_norm, theirs + "attn_norm");
-    if (names.qkv.size() == 1) {
-      add(ours + names.qkv[0], theirs + "attn_qkv", linear);
-    } else {
-      add(ours + names.qkv[0], theirs + "attn_q", rotated);
-      add(ours + names.qkv[1], theirs + "attn_k", rotated);
-      add(ours + names.qkv[2], theirs + "attn_v", linear);
+    add_module(names.attention.norm);
+    for (const ModuleName& name : names.attention.inputs) {
+      // The last is that of the values.
+      const bool rotated = spec.gguf.interleaved_rope && &name != &names.attention.inputs.back();
+      add_module(name, rotated ? Rearrangement::heads_interleaved : linear);
     }
-    add(ours + names.query_norm, theirs + "attn_q_norm");
-    add(ours + names.key_norm, theirs + "attn_k_norm");
-    add(ours + names.attention_out, theirs + "attn_output", linear);
-    add(ours + names.mlp_norm, theirs + "ffn_norm");
-    add(ours + names.mlp_gate, theirs + "ffn_gate", linear);
-    add(ours + names.mlp_up, theirs + "ffn_up", linear);
-    add(ours + names.mlp_down, theirs + "ffn_down", linear);
+    add_module(names.query_norm);
+    add_module(names.key_norm);
+    add_module(names.attention.output, linear);
+    add_module(names.feed_forward.norm);
+    for (const ModuleName& name : names.feed_forward.inputs) add_module(name, linear);
+    add_module(names.feed_forward.output, linear);
   }
 
   std::vector<GgufSource> take() { return std::move(sources_); }
@@ -99,11 +92,9 @@ class TensorList {
 };
 
 // llama.cpp divides each plain frequency by one of these.
-GgufSource frequency_divisors(const ModelSpec& spec) {
-  ModelSpec unscaled = spec;
-  unscaled.rope_scaling = {};
-  const std::vector<double> plain = unscaled.rope_frequencies();
-  const std::vector<double> scaled = spec.rope_frequencies();
+GgufSource frequency_divisors(const RopeSpec& rope, int64_t head_size) {
+  const std::vector<double> plain = RopeSpec{rope.theta}.frequencies(head_size);
+  const std::vector<double> scaled = rope.frequencies(head_size);
   GgufSource source{.tensor = {"rope_freqs.weight", {std::ssize(plain)}}};
   for (size_t i = 0; i < plain.size(); ++i) source.computed.push_back(static_cast<float>(plain[i] / scaled[i]));
   return source;
@@ -112,41 +103,46 @@ GgufSource frequency_divisors(const ModelSpec& spec) {
 }  // namespace
 
 void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::string_view model_name) {
-  const std::string architecture = architecture_of(spec);
-  check_expressible(spec, architecture, model_name);
+  check_expressible(spec, model_name);
+  const std::string& architecture = spec.gguf.architecture;
+  // These architectures have one set of sizes for all their layers.
+  const auto& [norm, attention, feed_forward, residual_scale] = spec.layers.front();
   const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
   metadata.add_text("general.architecture", architecture);
   metadata.add_count(key("vocab_size"), spec.vocab_size);
   metadata.add_count(key("context_length"), faithful_context(spec));
   metadata.add_count(key("embedding_length"), spec.hidden_size);
-  metadata.add_count(key("feed_forward_length"), spec.hidden);
-  metadata.add_count(key("block_count"), spec.blocks);
-  metadata.add_count(key("attention.head_count"), spec.heads);
-  metadata.add_count(key("attention.head_count_kv"), spec.kv_heads);
-  metadata.add_count(key("attention.key_length"), spec.head_size);
-  metadata.add_count(key("attention.value_length"), spec.head_size);
+  metadata.add_count(key("feed_forward_length"), feed_forward.intermediate_size);
+  metadata.add_count(key("block_count"), spec.num_layers());
+  metadata.add_count(key("attention.head_count"), attention.heads);
+  metadata.add_count(key("attention.head_count_kv"), attention.kv_heads);
+  metadata.add_count(key("attention.key_length"), attention.head_size);
+  metadata.add_count(key("attention.value_length"), attention.head_size);
   metadata.add_number(
-      key(spec.norm == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon"),
-      spec.norm_epsilon);
-  if (spec.positions != Positions::rotary) return;
-  metadata.add_count(key("rope.dimension_count"), spec.head_size);
-  metadata.add_number(key("rope.freq_base"), spec.rope_theta);
-  if (spec.rope_scaling.factor == 1 || scales_by_frequency(spec)) return;
+      key(norm.kind == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon"),
+      norm.epsilon);
+  for (const auto& [name, number] : spec.gguf.numbers) metadata.add_number(key(name), number);
+  const std::optional<RopeSpec> rope = spec.rope();
+  if (!rope) return;
+  metadata.add_count(key("rope.dimension_count"), attention.head_size);
+  metadata.add_number(key("rope.freq_base"), rope->theta);
+  if (rope->scaling.factor == 1 || has_llama3_rope(spec)) return;
   metadata.add_text(key("rope.scaling.type"), "linear");
-  metadata.add_number(key("rope.scaling.factor"), spec.rope_scaling.factor);
+  metadata.add_number(key("rope.scaling.factor"), rope->scaling.factor);
 }
 
 std::vector<GgufSource> gguf_tensors(const Architecture& model, GgufType type) {
-  const ModuleNames& names = model.spec.names;
+  const ModelSpec& spec = model.spec;
+  const ModuleNames& names = spec.names;
   TensorList list(model, type);
-  list.add(names.base + names.embedding, "token_embd");
-  list.add(names.base + names.positions, "position_embd");
-  for (int64_t index = 0; index < model.spec.blocks; ++index) list.add_block(index);
-  list.add(names.base + names.final_norm, "output_norm");
-  list.add(names.head, "output");
+  for (const ModuleName& name : {names.embedding, names.positions}) list.add(names.base + name.hf, name.gguf);
+  for (int64_t index = 0; index < spec.num_layers(); ++index) list.add_block(index);
+  list.add(names.base + names.final_norm.hf, names.final_norm.gguf);
+  list.add(names.head.hf, names.head.gguf);
   std::vector<GgufSource> sources = list.take();
   expect(sources.size() == model.shapes.size(), "every tensor has a name in GGUF");
-  if (scales_by_frequency(model.spec)) sources.push_back(frequency_divisors(model.spec));
+  if (has_llama3_rope(spec))
+    sources.push_back(frequency_divisors(*spec.rope(), spec.layers.front().attention.head_size));
   return sources;
 }
 

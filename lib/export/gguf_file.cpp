@@ -117,7 +117,8 @@ void export_gguf_file(const ExportRequest& request) {
   const int64_t bytes = gguf_file_bytes(metadata, tensors);
   const StagedOutput staged(output, bytes + std::ssize(modelfile));
   GgufWriter writer(staged.draft_of(output), metadata, tensors);
-  for (const GgufSource& one : sources) write_tensor(writer, one, weights, chosen.spec.head_size);
+  for (const GgufSource& one : sources)
+    write_tensor(writer, one, weights, chosen.spec.layers.front().attention.head_size);
   writer.finish();
   // Asked again, since another export to this folder may have finished meanwhile.
   const fs::path beside = modelfile_beside(output, modelfile);

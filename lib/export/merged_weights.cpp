@@ -33,7 +33,7 @@ std::vector<float> read_matrix(WeightReader& reader, const std::string& name) {
 ModelSpec merged_spec(ChosenModel& chosen) {
   chosen.fetch_weights();
   ModelSpec spec = chosen.spec;
-  if (chosen.lora.modules.contains(spec.names.head)) spec.tied_head = false;
+  if (chosen.lora.modules.contains(spec.names.head.hf)) spec.tied_head = false;
   return spec;
 }
 
@@ -71,7 +71,7 @@ std::optional<MergedWeights::Factors> MergedWeights::read_factors(const std::str
   if (!adapter_->lora.modules.contains(module)) return std::nullopt;
   WeightReader& reader = *adapter_->weights;
   return Factors{read_matrix(reader, lora_a_name(module)), read_matrix(reader, lora_b_name(module)),
-                 model_.spec.input_major && module != model_.spec.names.head};
+                 model_.spec.input_major && module != model_.spec.names.head.hf};
 }
 
 void MergedWeights::add_change(Tensor rows, int64_t first_row, Factors& factors) {

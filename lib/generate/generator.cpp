@@ -8,9 +8,10 @@
 
 namespace finetune {
 
-Generator::Generator(Continuation model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer,
+Generator::Generator(Model model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer,
                      GenerationOptions options)
     : model_(std::move(model)),
+      vocab_size_(spec.vocab_size),
       window_(window),
       coded_(spec.control_codes),
       tokenizer_(tokenizer),
@@ -21,11 +22,16 @@ Generator::Generator(Continuation model, const ModelSpec& spec, int64_t window, 
   options_.sampling.banned = tokenizer.unknown_token();
 }
 
-std::vector<float> Generator::logits_after(const std::vector<TokenId>& text) {
+TokenId Generator::next_token(const std::vector<TokenId>& text, const TokenPenalties& penalties, Sampler& sampler,
+                              Generation& result) {
   // The last token is always run, because its logits are not cached.
   const auto known = std::mismatch(text.begin(), text.end() - 1, cached_.begin(), cached_.end()).first - text.begin();
   cached_ = text;
-  return model_(known, std::span(text).subspan(static_cast<size_t>(known)));
+  const std::span<const TokenId> fresh = std::span(text).subspan(static_cast<size_t>(known));
+  if (const auto* greedy = std::get_if<GreedyContinuation>(&model_)) return (*greedy)(known, fresh, penalties);
+  std::vector<float> logits = std::get<Continuation>(model_)(known, fresh);
+  if (options_.keep_logits) result.logits.push_back(logits);
+  return sampler.choose(std::move(logits), penalties);
 }
 
 void Generator::keep_latest(std::vector<TokenId>& text, int64_t count) const {
@@ -51,10 +57,9 @@ Generation Generator::generate(std::vector<TokenId> text, const std::function<bo
   };
   while (std::ssize(result.ids) < options_.max_new_tokens && std::ssize(whole) < options_.max_length &&
          !filter.stopped()) {
-    std::vector<float> logits = logits_after(text);
-    if (options_.keep_logits) result.logits.push_back(logits);
-    options_.bans.apply(logits, whole, std::ssize(result.ids), options_.end_tokens);
-    const TokenId id = result.ids.emplace_back(sampler.choose(std::move(logits)));
+    const TokenPenalties penalties =
+        sampler.penalties(options_.bans.after(whole, std::ssize(result.ids), options_.end_tokens), vocab_size_);
+    const TokenId id = result.ids.emplace_back(next_token(text, penalties, sampler, result));
     if (std::count(options_.end_tokens.begin(), options_.end_tokens.end(), id) > 0) break;
     if (!emit(filter.push(characters.push(tokenizer_.decode({&id, 1}, text.back()))))) break;
     sampler.observe(id);

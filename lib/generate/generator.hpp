@@ -2,10 +2,11 @@
 #pragma once
 
 #include <functional>
+#include <variant>
 
 #include "generate/sampler.hpp"
 #include "generate/token_bans.hpp"
-#include "model/transformer.hpp"
+#include "model/spec.hpp"
 
 namespace finetune {
 
@@ -29,18 +30,22 @@ struct Generation {
 // Keeps the model's cache between prompts, so a conversation's earlier turns are not computed again.
 class Generator {
  public:
+  // A GreedyContinuation takes no notice of the temperature, and gives no logits to keep.
+  using Model = std::variant<Continuation, GreedyContinuation>;
+
   // `window` is the most tokens that the model sees at once, and can cache.
-  Generator(Continuation model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer,
-            GenerationOptions options);
+  Generator(Model model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer, GenerationOptions options);
 
   // `stream` gets the text as it comes, once for each token, and returns false to end it.
   Generation generate(std::vector<TokenId> text, const std::function<bool(std::string_view)>& stream);
 
  private:
-  std::vector<float> logits_after(const std::vector<TokenId>& text);
+  TokenId next_token(const std::vector<TokenId>& text, const TokenPenalties& penalties, Sampler& sampler,
+                     Generation& result);
   void keep_latest(std::vector<TokenId>& text, int64_t count) const;
 
-  Continuation model_;
+  Model model_;
+  int64_t vocab_size_;
   int64_t window_;
   bool coded_;  // a text's first token is a control code, and stays in the window
   const Tokenizer& tokenizer_;

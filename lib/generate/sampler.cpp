@@ -50,12 +50,23 @@ void Sampler::observe(TokenId id) {
   if (id != options_.unpenalised) seen_.insert(id);
 }
 
-TokenId Sampler::choose(std::vector<float> logits) {
-  const auto penalty = static_cast<float>(options_.repetition_penalty);
-  for (const TokenId id : seen_) logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
-  if (options_.banned && *options_.banned < std::ssize(logits)) {
-    logits[*options_.banned] = -std::numeric_limits<float>::infinity();
+TokenPenalties Sampler::penalties(std::vector<TokenId> banned, int64_t vocab_size) const {
+  if (options_.banned) banned.push_back(*options_.banned);
+  std::erase_if(banned, [&](TokenId id) { return id < 0 || id >= vocab_size; });
+  std::ranges::sort(banned);
+  banned.erase(std::unique(banned.begin(), banned.end()), banned.end());
+  std::vector<TokenId> repeated;
+  if (options_.repetition_penalty != 1) {
+    std::ranges::copy_if(seen_, std::back_inserter(repeated),
+                         [&](TokenId id) { return !std::ranges::binary_search(banned, id); });
   }
+  return {std::move(repeated), static_cast<float>(options_.repetition_penalty), std::move(banned)};
+}
+
+TokenId Sampler::choose(std::vector<float> logits, const TokenPenalties& penalties) {
+  const float penalty = penalties.repetition_penalty;
+  for (const TokenId id : penalties.repeated) logits[id] = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+  for (const TokenId id : penalties.banned) logits[id] = -std::numeric_limits<float>::infinity();
   const auto best = static_cast<TokenId>(std::max_element(logits.begin(), logits.end()) - logits.begin());
   if (options_.temperature == 0) return best;
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/dtype.hpp"
-#include "tokenizer/tokenizer.hpp"
+#include "model/continuation.hpp"
 
 namespace finetune {
 
@@ -27,7 +27,9 @@ class Sampler {
 
   // Makes `id` subject to the repetition penalty.
   void observe(TokenId id);
-  TokenId choose(std::vector<float> logits);
+  // Those for the next token. `banned` may hold any ids.
+  TokenPenalties penalties(std::vector<TokenId> banned, int64_t vocab_size) const;
+  TokenId choose(std::vector<float> logits, const TokenPenalties& penalties);
 
  private:
   SamplingOptions options_;

@@ -1,15 +1,13 @@
 #include "generate/token_bans.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace finetune {
 
-void TokenBans::apply(std::span<float> logits, std::span<const TokenId> text, std::int64_t written,
-                      std::span<const TokenId> end_tokens) const {
-  const auto ban = [&](TokenId id) {
-    if (id >= 0 && id < std::ssize(logits)) logits[id] = -std::numeric_limits<float>::infinity();
-  };
+std::vector<TokenId> TokenBans::after(std::span<const TokenId> text, std::int64_t written,
+                                      std::span<const TokenId> end_tokens) const {
+  std::vector<TokenId> banned;
+  const auto ban = [&](TokenId id) { banned.push_back(id); };
   const auto keep_from_completing = [&](std::span<const TokenId> sequence) {
     const size_t start = sequence.size() - 1;
     if (start <= text.size() && std::ranges::equal(sequence.first(start), text.last(start))) ban(sequence.back());
@@ -21,6 +19,7 @@ void TokenBans::apply(std::span<float> logits, std::span<const TokenId> text, st
   for (std::int64_t at = 0; repeated_ngram > 0 && at + repeated_ngram <= std::ssize(text); ++at) {
     keep_from_completing(text.subspan(at, repeated_ngram));
   }
+  return banned;
 }
 
 }  // namespace finetune

@@ -18,8 +18,8 @@ struct TokenBans {
   std::int64_t min_length = 0;
 
   // `text` is the prompt and then the `written` new tokens.
-  void apply(std::span<float> logits, std::span<const TokenId> text, std::int64_t written,
-             std::span<const TokenId> end_tokens) const;
+  std::vector<TokenId> after(std::span<const TokenId> text, std::int64_t written,
+                             std::span<const TokenId> end_tokens) const;
 };
 
 }  // namespace finetune

@@ -45,7 +45,7 @@ InferenceModel::InferenceModel(Backend& device, Architecture model, const Infere
       arena_(device, Place::device, arena_bytes),
       pass_{device, arena_, *this, shape.precision},
       transformer_(pass_, model_, kTokensAtOnce),
-      cache_(pass_, model_.spec, shape.cached_tokens) {
+      cache_(pass_, model_, shape.cached_tokens) {
   Tensor expanded;
   for (const ParameterGroup& group : model_.groups) {
     if (!model_.lora.nf4 || group.kind != GroupKind::matrices) {
@@ -64,7 +64,7 @@ void InferenceModel::store(const Group& group, int64_t at, std::span<const float
   upload_floats(pass_.device, group.weights.slice_cols(at, std::ssize(values)), values);
 }
 
-void InferenceModel::acquire(GroupId group, GroupId /*next*/) {
+void InferenceModel::acquire(GroupId group) {
   const auto& [weights, codes, scales] = groups_[group];
   if (codes) pass_.device.dequantise(weights, codes, scales);
 }
@@ -113,7 +113,14 @@ double InferenceModel::loss_sum(const TokenBatch& batch) {
 }
 
 Continuation InferenceModel::continuation() {
-  return [this](int64_t kept, std::span<const TokenId> ids) { return transformer_.extend(cache_, kept, ids); };
+  return [this](int64_t kept, std::span<const TokenId> ids) {
+    std::vector<float> logits(static_cast<size_t>(model_.spec.vocab_size));
+    transformer_.extend(cache_, kept, ids, [&](Tensor on_device) {
+      pass_.device.download(logits.data(), on_device);
+      return all_finite(logits.data(), std::ssize(logits));
+    });
+    return logits;
+  };
 }
 
 }  // namespace finetune

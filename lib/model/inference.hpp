@@ -1,6 +1,7 @@
 // A model whose weights are all on one device and frozen, for scoring and generating.
 #pragma once
 
+#include "model/continuation.hpp"
 #include "model/transformer.hpp"
 #include "model/weights/chosen_model.hpp"
 #include "model/weights/initial_weights.hpp"
@@ -39,11 +40,12 @@ class InferenceModel final : private Parameters {
 
   void store(const Group& group, int64_t at, std::span<const float> values);
 
-  void acquire(GroupId group, GroupId next) override;
+  void begin_pass(const PassShape&) override {}
+  void acquire(GroupId group) override;
   void release(GroupId) override {}
   Tensor weights(GroupId group) override { return groups_[group].weights; }
   Tensor gradient(GroupId) override { return {}; }
-  void gradient_ready(GroupId, bool) override {}
+  void gradient_ready(GroupId) override {}
 
   Architecture model_;
   Arena arena_;

@@ -1,17 +1,16 @@
-// What a model is, as data. A family is a reader of config.json that fills this in; nothing else knows families.
+// What a model is, as data. A family is a reader of config.json that fills this in, and nothing else knows families.
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "backend/device.hpp"
 #include "backend/operands.hpp"
-#include "hub/model_source.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
-
-enum class Positions { learned, sinusoidal, rotary };
 
 // Llama 3.1 slows the low frequencies down, to reach past the context that it was first trained with.
 struct RopeScaling {
@@ -21,84 +20,128 @@ struct RopeScaling {
   int64_t original_context = 0;
 };
 
-// Module names as transformers has them, without ".weight" or ".bias".
-struct ModuleNames {
-  std::string base;  // starts the names below, except the head's; files of a bare base model leave it out
-  std::string embedding;
-  std::string positions;
-  std::string block;  // followed by its number, and then by these:
-  std::string attention_norm;
-  std::vector<std::string> qkv;  // one fused projection, or three
-  std::string query_norm;        // these two are empty unless each head is normalised
-  std::string key_norm;
-  std::string attention_out;
-  std::string mlp_norm;
-  std::string mlp_gate;  // empty unless the feed-forward layer is SwiGLU
-  std::string mlp_up;
-  std::string mlp_down;
-  std::string final_norm;
-  std::string head;
+struct RopeSpec {
+  double theta = 0;
+  RopeScaling scaling;
+
+  // The angle, in radians for each position, of each of a head's head_size / 2 pairs.
+  std::vector<double> frequencies(int64_t head_size) const;
 };
 
-struct ModelSpec {
-  std::string type;         // model_type in config.json
-  std::string family;       // for messages
-  std::string torch_class;  // the class that loads our export
-  ModuleNames names;
+struct NormSpec {
+  NormKind kind = NormKind::layer;
+  float epsilon = 0;
+};
 
-  int64_t vocabulary = 0;
-  int64_t width = 0;
-  int64_t blocks = 0;
+struct AttentionSpec {
   int64_t heads = 0;
   int64_t kv_heads = 0;
   int64_t head_size = 0;
-  int64_t window = 0;          // the most tokens that attention sees, its own included; 0 for all
-  int64_t hidden = 0;          // the feed-forward layer's width
-  int64_t context = 0;         // the most tokens the model can take
-  int64_t trained_length = 0;  // the most it is known to have learned from
+  int64_t window = 0;  // the most tokens that a query sees, its own included; 0 for all
+  std::optional<RopeSpec> rope;
+  std::optional<NormSpec> qk_norm;  // of each head's queries and keys, before RoPE
+  float scale = 0;                  // of the scores; 0 means 1 / sqrt(head_size)
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool dropout = true;  // on the probabilities
 
-  Positions positions = Positions::learned;
-  double rope_theta = 0;
-  RopeScaling rope_scaling;
+  int64_t query_size() const { return heads * head_size; }
+  int64_t key_size() const { return kv_heads * head_size; }
+};
+
+struct FeedForwardSpec {
+  int64_t intermediate_size = 0;
+  bool gated = false;                             // SwiGLU
   Activation activation = Activation::gelu_tanh;  // unless gated
-  NormKind norm = NormKind::layer;
-  float norm_epsilon = 0;
-  float final_norm_epsilon = 0;
-  float embedding_scale = 1;
-  bool tied_head = true;
-  bool qkv_bias = true;
-  bool attention_out_bias = true;
-  bool mlp_bias = true;
-  bool head_bias = false;
-  bool input_major = false;  // linear weights are stored [in, out]
-  bool attention_dropout = true;
-  bool control_codes = false;  // every window starts with a code token
+  bool bias = false;
+};
 
-  float initial_deviation = 0;
-  float initial_residual_deviation = 0;  // of the layers that write to the residual stream
+// One transformer block.
+struct LayerSpec {
+  NormSpec norm;  // before each of these two
+  AttentionSpec attention;
+  FeedForwardSpec feed_forward;
+  float residual_scale = 1;  // of what each adds to the residual stream
+};
+
+// A module as transformers and llama.cpp name it, without ".weight" or ".bias".
+struct ModuleName {
+  std::string hf;
+  std::string gguf;
+};
+
+struct SublayerNames {
+  ModuleName norm;
+  // The files store either one fused tensor, or one for each of q, k and v, or of gate and up.
+  std::vector<ModuleName> inputs;
+  ModuleName output;
+};
+
+struct ModuleNames {
+  std::string base;  // starts the names below, except the head's; files of a bare base model leave it out
+  ModuleName embedding;
+  ModuleName positions;
+  std::string block;  // followed by its number, and then by the names in the next four
+  SublayerNames attention;
+  ModuleName query_norm;
+  ModuleName key_norm;
+  SublayerNames feed_forward;
+  ModuleName final_norm;
+  ModuleName head;
+};
+
+// What else llama.cpp needs to know of the family.
+struct GgufSpec {
+  std::string architecture;       // empty if llama.cpp has none
+  bool interleaved_rope = false;  // it rotates neighbouring elements, where transformers pairs the two halves of a head
+  bool llama3_rope = false;       // it takes a divisor for each of RoPE's frequencies
+  std::map<std::string, double> numbers;  // hyperparameters that only this architecture has
+  std::string unsupported;                // an option of this model that the architecture has no place for
+};
+
+// What is added to the token's embedding. RoPE belongs to the layers.
+enum class PositionEmbedding { none, learned, sinusoidal };
+
+struct ModelSpec {
+  std::string family;       // for messages
+  std::string torch_class;  // the class that loads our export
+  ModuleNames names;
+  GgufSpec gguf;
+
+  int64_t vocab_size = 0;
+  int64_t hidden_size = 0;
+  int64_t max_positions = 0;
+  int64_t trained_length = 0;  // the longest text that it is known to have learned from
+
+  PositionEmbedding position_embedding = PositionEmbedding::none;
+  float embedding_scale = 1;
+  std::vector<LayerSpec> layers;
+  NormSpec final_norm;
+  bool tied_head = true;
+  bool head_bias = false;
+  float logit_scale = 1;
+
+  bool input_major = false;    // the blocks' weights are stored [in, out], as GPT-2's Conv1D has them
+  bool control_codes = false;  // every window starts with a code token
+  float init_std = 0;
+  float residual_init_std = 0;  // of the projections that write to the residual stream
   DType declared_dtype = DType::f32;
   std::vector<TokenId> end_tokens;       // from generation_config.json too
   std::optional<TokenId> padding_token;  // its embedding gets no gradient from the input side
 
-  int64_t query_width() const { return heads * head_size; }
-  int64_t key_width() const { return kv_heads * head_size; }
-  std::string embedding_name() const { return names.base + names.embedding + ".weight"; }
+  int64_t num_layers() const { return std::ssize(layers); }
+  // That of the first layer that has any.
+  std::optional<RopeSpec> rope() const;
+  // Such as "model.layers.3".
+  std::string block_name(int64_t index) const { return names.base + names.block + std::to_string(index); }
+  std::string embedding_name() const { return names.base + names.embedding.hf + ".weight"; }
   // Its dtype is taken as the model's.
-  std::string typical_matrix() const { return names.base + names.block + "0." + names.mlp_up + ".weight"; }
-  bool is_gated() const { return !names.mlp_gate.empty(); }
-  bool normalises_heads() const { return !names.query_norm.empty(); }
-  // The angle, in radians for each position, of each of a head's head_size / 2 pairs.
-  std::vector<double> rope_frequencies() const;
+  std::string typical_matrix() const { return block_name(0) + "." + names.feed_forward.inputs.back().hf + ".weight"; }
   int64_t default_length() const { return std::min<int64_t>(trained_length, 1024); }
 };
 
-// base^(-2j / width) for each pair j of `width` elements.
-std::vector<double> inverse_frequencies(double base, int64_t width);
-
-// Reads config.json. An architecture or option that is not implemented is refused by name.
-ModelSpec read_spec(ModelSource& source);
-// Adds those of the generation_config.json in `source`, if there is one.
-void add_end_tokens(ModelSpec& spec, ModelSource& source);
+// base^(-2j / size) for each pair j of `size` elements.
+std::vector<double> inverse_frequencies(double base, int64_t size);
 
 // These throw an InputError. `setting` is the key or flag that the length came from.
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device);

@@ -20,36 +20,27 @@ struct Transformer::Training {
   }
 };
 
-KvCache::KvCache(const Pass& pass, const ModelSpec& spec, int64_t capacity) {
-  for (int64_t block = 0; block < spec.blocks; ++block) blocks.push_back(pass.operands(capacity, 2 * spec.key_width()));
+KvCache::KvCache(const Pass& pass, const Architecture& model, int64_t capacity) {
+  for (const Block& block : model.blocks) blocks.push_back(block.mixer.sublayer->take_cache(pass, capacity));
 }
 
-GroupId Transformer::group_after(int64_t index) const {
-  return index + 1 < model_.spec.blocks ? model_.blocks[index + 1].group : model_.head.front().group();
+void Transformer::begin_pass(const PassShape& shape) const {
+  pass_.parameters.begin_pass(shape);
+  pass_.parameters.acquire(model_.vectors);
+  if (model_.has_adapters()) pass_.parameters.acquire(model_.adapters);
 }
 
-void Transformer::acquire_resident() const {
-  pass_.parameters.acquire(model_.vectors, kNoGroup);
-  if (model_.has_adapters()) pass_.parameters.acquire(model_.adapters, kNoGroup);
-}
-
-BlockInputs Transformer::block_inputs(const DeviceTokens& tokens, const Dropout& dropout) const {
-  const Tensor angles = model_.spec.positions == Positions::rotary ? pass_.weights(model_.positions) : Tensor{};
-  return {tokens.window_left, {angles, tokens.positions.indices}, dropout};
-}
-
-Tensor Transformer::forward(const DeviceTokens& tokens, const KvCache* cache, Tensor sums) const {
-  acquire_resident();
+// Returns the residual stream after the last block. The caller then runs the head `head_slices` times.
+Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums) const {
+  begin_pass({.scoring_slices = head_slices});
   const Tensor x = embed(pass_, model_, tokens, {});
   if (sums) pass_.device.add_sum(sums.slice_cols(0, 1), x, Summand::values);
-  const Arena::Scope scope(pass_.arena);
-  const BlockActivations scratch(pass_, model_.spec, x.rows);
-  for (int64_t index = 0; index < model_.spec.blocks; ++index) {
+  for (int64_t index = 0; index < model_.spec.num_layers(); ++index) {
+    const Arena::Scope scope(pass_.arena);
     const Block& block = model_.blocks[index];
-    BlockInputs inputs = block_inputs(tokens, {});
+    LayerInputs inputs{tokens};
     if (cache != nullptr) inputs.cache = cache->blocks[index].slice_rows(0, cache->length);
-    pass_.holding(block.group, group_after(index),
-                  [&] { block_forward(pass_, model_.spec, block, inputs, x, scratch, x); });
+    pass_.holding(block.group, [&] { BlockPass(pass_, block, inputs, x).forward(x); });
     if (sums) pass_.device.add_sum(sums.slice_cols(index + 1, 1), x, Summand::values);
   }
   return x;
@@ -58,43 +49,65 @@ Tensor Transformer::forward(const DeviceTokens& tokens, const KvCache* cache, Te
 void Transformer::add_loss(Tensor loss_sum, const TokenBatch& batch) const {
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  head_loss(pass_, model_, tokens, forward(tokens, nullptr), {loss_sum, slice_tokens_});
+  const Tensor x = forward(tokens, count_head_slices(tokens, slice_tokens_), nullptr);
+  head_loss(pass_, model_, tokens, x, {loss_sum, slice_tokens_});
 }
 
 void Transformer::add_stream_sums(Tensor sums, const TokenBatch& batch) const {
   const Arena::Scope scope(pass_.arena);
-  forward(DeviceTokens(pass_, model_.spec, batch, /*for_backward=*/false), nullptr, sums);
+  forward(DeviceTokens(pass_, model_.spec, batch, /*for_backward=*/false), /*head_slices=*/0, nullptr, sums);
+}
+
+void Transformer::train_head(Tensor x, const Training& training) const {
+  const Arena::Scope scope(pass_.arena);
+  const TargetWeights& weights = training.options.weights;
+  Tensor each;
+  if (weights.each) {
+    each = pass_.floats(1, training.tokens.targets.cols);
+    std::vector<float> log_probs;
+    if (weights.needs_scores) {
+      head_loss(pass_, model_, training.tokens, x, {.slice_tokens = slice_tokens_, .each = each});
+      log_probs.resize(static_cast<size_t>(each.cols));
+      pass_.device.download(log_probs.data(), each);
+      for (float& value : log_probs) value = -value;
+    }
+    const std::vector<float> values = weights.each(log_probs);
+    expect(std::ssize(values) == each.cols, "an objective gives a weight for each target");
+    pass_.device.upload(each, values.data());
+  }
+  head_loss(pass_, model_, training.tokens, x,
+            {.sum = training.loss_sum,
+             .slice_tokens = slice_tokens_,
+             .x_gradient = training.gradient,
+             .weights = {training.options.loss_scale, each}});
 }
 
 // Goes forward from block `index` to the loss, and back again. Recursion gives each block's activations exactly the
 // lifetime they need on the arena's stack.
 void Transformer::train_from(int64_t index, Tensor x, const Training& training) const {
-  if (index == model_.spec.blocks) {
-    return head_loss(pass_, model_, training.tokens, x,
-                     {training.loss_sum, slice_tokens_, training.gradient, training.options.loss_scale});
-  }
-  const ModelSpec& spec = model_.spec;
+  if (index == model_.spec.num_layers()) return train_head(x, training);
   const Block& block = model_.blocks[index];
-  const BlockInputs inputs = block_inputs(training.tokens, training.dropout(index + 1));
+  const LayerInputs inputs{training.tokens, training.dropout(index + 1)};
   const bool recompute = index < training.options.recomputed_blocks;
 
   const Arena::Scope block_scope(pass_.arena);
-  std::optional<BlockActivations> kept;
-  if (!recompute) kept.emplace(pass_, spec, x.rows);
+  std::optional<BlockPass> saved;
+  if (!recompute) saved.emplace(pass_, block, inputs, x);
   {
     const Arena::Scope output_scope(pass_.arena);
     const Tensor out = pass_.floats(x.rows, x.cols);
-    pass_.holding(block.group, group_after(index), [&] {
+    pass_.holding(block.group, [&] {
+      if (saved) return saved->forward(out);
       const Arena::Scope scratch_scope(pass_.arena);
-      block_forward(pass_, spec, block, inputs, out, kept ? *kept : BlockActivations(pass_, spec, x.rows), x);
+      BlockPass(pass_, block, inputs, x).forward(out);
     });
     train_from(index + 1, out, training);
   }
-  pass_.holding(block.group, index > 0 ? model_.blocks[index - 1].group : kNoGroup, [&] {
-    if (recompute) block_forward(pass_, spec, block, inputs, {}, kept.emplace(pass_, spec, x.rows), x);
-    block_backward(pass_, spec, block, inputs, training.gradient, *kept, x);
+  pass_.holding(block.group, [&] {
+    if (recompute) saved.emplace(pass_, block, inputs, x).forward({});
+    saved->backward(training.gradient);
   });
-  pass_.parameters.gradient_ready(block.group, /*more=*/false);
+  pass_.parameters.gradient_ready(block.group);
 }
 
 void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch,
@@ -103,14 +116,15 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/true);
   const Training training{tokens, options, loss_sum, pass_.floats(tokens.count(), model_.spec.hidden_size)};
   pass_.device.zero(training.gradient);
-  acquire_resident();
+  const int64_t slices = count_head_slices(tokens, slice_tokens_);
+  begin_pass({.scoring_slices = options.weights.needs_scores ? slices : 0, .training_slices = slices});
   train_from(0, embed(pass_, model_, tokens, training.dropout(0)), training);
-  pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors, /*more=*/false);
+  pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors);
   embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient);
 }
 
 Tensor Transformer::take_stream_sums() const {
-  const Tensor sums = pass_.floats(1, model_.spec.blocks + 1);
+  const Tensor sums = pass_.floats(1, model_.spec.num_layers() + 1);
   pass_.device.zero(sums);
   return sums;
 }
@@ -118,23 +132,22 @@ Tensor Transformer::take_stream_sums() const {
 std::string Transformer::first_overflow(Tensor sums) const {
   std::vector<float> values(static_cast<size_t>(sums.cols));
   pass_.device.download(values.data(), sums);
-  const ModuleNames& names = model_.spec.names;
-  for (size_t index = 0; index < values.size(); ++index) {
-    if (!std::isfinite(values[index])) return index == 0 ? names.base + names.embedding : model_.blocks[index - 1].name;
+  const ModelSpec& spec = model_.spec;
+  for (int64_t index = 0; index < sums.cols; ++index) {
+    if (std::isfinite(values[index])) continue;
+    return index == 0 ? spec.names.base + spec.names.embedding.hf : spec.block_name(index - 1);
   }
-  return names.head;
+  return spec.names.head.hf;
 }
 
-std::vector<float> Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids) const {
+void Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const {
   cache.length = kept;
-  std::vector<float> logits;
   for (size_t first = 0; first < ids.size(); first += kTokensAtOnce) {
-    logits = append(cache, ids.subspan(first, std::min<size_t>(kTokensAtOnce, ids.size() - first)));
+    append(cache, ids.subspan(first, std::min<size_t>(kTokensAtOnce, ids.size() - first)), read);
   }
-  return logits;
 }
 
-std::vector<float> Transformer::append(KvCache& cache, std::span<const TokenId> ids) const {
+void Transformer::append(KvCache& cache, std::span<const TokenId> ids, const LogitReader& read) const {
   TokenBatch batch;
   batch.add_row(ids, {}, 0);
   for (int32_t& position : batch.positions) position += narrow<int32_t>(cache.length);
@@ -142,15 +155,13 @@ std::vector<float> Transformer::append(KvCache& cache, std::span<const TokenId> 
 
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  std::vector<float> logits(static_cast<size_t>(model_.spec.vocab_size));
   const Tensor sums = take_stream_sums();
   {
     const Arena::Scope first_try(pass_.arena);
-    const Tensor last = forward(tokens, &cache).slice_rows(tokens.count() - 1, 1);
-    pass_.device.download(logits.data(), head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size));
+    const Tensor last = forward(tokens, /*head_slices=*/1, &cache).slice_rows(tokens.count() - 1, 1);
+    if (read(head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size))) return;
   }
-  if (all_finite(logits.data(), std::ssize(logits))) return logits;
-  forward(tokens, &cache, sums);
+  forward(tokens, /*head_slices=*/0, &cache, sums);
   throw RunError("the model's output is not finite, because {} overflows; use bf16 or fp32 precision",
                  first_overflow(sums));
 }

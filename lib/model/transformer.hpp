@@ -1,33 +1,38 @@
-// The whole model: its three uses of the embedding, the blocks and the head.
+// The whole model, from token ids to the loss or to logits: the embedding, the blocks and the head.
 #pragma once
 
 #include <functional>
 
-#include "model/layers/block.hpp"
-#include "model/layers/token_batch.hpp"
+#include "model/architecture.hpp"
 
 namespace finetune {
 
 // Enough to keep the GEMMs efficient when generating or scoring.
 constexpr int64_t kTokensAtOnce = 256;
 
-struct BackwardOptions {
-  float loss_scale = 1;  // what the summed loss is multiplied by before it is differentiated
-  float dropout = 0;
-  uint64_t dropout_key = 0;
-  int64_t recomputed_blocks = 0;  // the first this many keep only their input
+// How much each target's cross-entropy counts in what is differentiated. With no `each`, they all count once.
+struct TargetWeights {
+  // Gives a weight for each of the batch's targets. It gets their log-probabilities if `needs_scores` is set, which
+  // costs one more forward pass of the head and makes the host wait.
+  std::function<std::vector<float>(std::span<const float> log_probs)> each;
+  bool needs_scores = false;
 };
 
-// Each block's keys and values, side by side, for the tokens so far.
+struct BackwardOptions {
+  float loss_scale = 1;  // what the weighted sum is multiplied by before it is differentiated
+  TargetWeights weights;
+  float dropout = 0;
+  uint64_t dropout_key = 0;
+  int64_t recomputed_blocks = 0;  // activation checkpointing: the first this many keep only their input
+};
+
+// What each block's mixer keeps of the tokens so far.
 struct KvCache {
-  KvCache(const Pass& pass, const ModelSpec& spec, int64_t capacity);
+  KvCache(const Pass& pass, const Architecture& model, int64_t capacity);
 
   std::vector<Tensor> blocks;
   int64_t length = 0;
 };
-
-// Keeps the first `kept` tokens of a text, appends `ids`, and returns the logits for the token after them.
-using Continuation = std::function<std::vector<float>(int64_t kept, std::span<const TokenId> ids)>;
 
 class Transformer {
  public:
@@ -35,9 +40,9 @@ class Transformer {
   Transformer(const Pass& pass, const Architecture& model, int64_t slice_tokens)
       : pass_(pass), model_(model), slice_tokens_(slice_tokens) {}
 
-  // Adds the batch's summed loss to `loss_sum`, which is fp32 [1].
+  // Adds the batch's summed cross-entropy to `loss_sum`, which is fp32 [1].
   void add_loss(Tensor loss_sum, const TokenBatch& batch) const;
-  // The same, and adds its gradient to the parameters'.
+  // The same, and adds the gradient of the weighted sum to the parameters'.
   void add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch, const BackwardOptions& options) const;
   // Finds where an overflow starts. `sums` is fp32, and gets the residual stream's sum before the first block and
   // after each one.
@@ -46,18 +51,21 @@ class Transformer {
   Tensor take_stream_sums() const;
   // The first module whose sum is not finite, or else the head.
   std::string first_overflow(Tensor sums) const;
-  // A Continuation of the text in `cache`. Logits that are not finite are a RunError.
-  std::vector<float> extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids) const;
+
+  // Gets fp32 logits on the device, may overwrite them, and returns whether they were finite.
+  using LogitReader = std::function<bool(Tensor logits)>;
+  // Keeps the first `kept` tokens in `cache`, and appends `ids` a chunk at a time. `read` gets the logits after each
+  // chunk, so its last call is for the next token. Logits that are not finite are a RunError.
+  void extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const;
 
  private:
   struct Training;
 
-  void acquire_resident() const;
-  BlockInputs block_inputs(const DeviceTokens& tokens, const Dropout& dropout) const;
-  Tensor forward(const DeviceTokens& tokens, const KvCache* cache, Tensor sums = {}) const;
-  std::vector<float> append(KvCache& cache, std::span<const TokenId> ids) const;
+  void begin_pass(const PassShape& shape) const;
+  Tensor forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums = {}) const;
+  void append(KvCache& cache, std::span<const TokenId> ids, const LogitReader& read) const;
   void train_from(int64_t index, Tensor x, const Training& training) const;
-  GroupId group_after(int64_t index) const;
+  void train_head(Tensor x, const Training& training) const;
 
   Pass pass_;
   const Architecture& model_;

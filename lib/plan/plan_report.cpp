@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/wording.hpp"
-#include "model/linear_shapes.hpp"
+#include "model/weights/lora_targets.hpp"
 
 namespace finetune {
 namespace {
@@ -132,7 +132,7 @@ std::string plan_row(std::string_view label, int64_t bytes, std::string_view not
 
 std::string describe_layout(const Layout& layout, const ModelSpec& spec) {
   return fmt::format("micro-batch {}, recompute {} of {} blocks, shard {}, offload {}", layout.micro_batch_size,
-                     layout.recomputed_blocks, spec.blocks, name_of(layout.shard),
+                     layout.recomputed_blocks, spec.num_layers(), name_of(layout.shard),
                      layout.offload ? "optimizer" : "none");
 }
 

@@ -36,12 +36,12 @@ class Planner {
                            return a.cost < b.cost;
                          })->cost;
     std::erase_if(plans, [&](const Plan& plan) { return plan.cost > 1.01 * least; });
-    return *std::min_element(plans.begin(), plans.end(),
-                             [](const Plan& a, const Plan& b) { return a.device_bytes < b.device_bytes; });
+    return with_resident_head(*std::min_element(
+        plans.begin(), plans.end(), [](const Plan& a, const Plan& b) { return a.device_bytes < b.device_bytes; }));
   }
 
   std::optional<Plan> repeat(const Layout& layout) const {
-    const int64_t blocks = workload_.model->spec.blocks;
+    const int64_t blocks = workload_.model->spec.num_layers();
     const bool allowed =
         memory_.shard.value_or(layout.shard) == layout.shard &&
         memory_.offload.value_or(layout.offload) == layout.offload &&
@@ -49,13 +49,13 @@ class Planner {
         std::min(memory_.micro_batch_size.value_or(layout.micro_batch_size), share_) == layout.micro_batch_size;
     if (!allowed) return std::nullopt;
     const Plan plan = dry_run(layout);
-    return plan.fits ? std::optional(plan) : std::nullopt;
+    return plan.fits ? std::optional(with_resident_head(plan)) : std::nullopt;
   }
 
  private:
   // Adds the leanest plan with this sharding and offload, and if that fits, the faster ones that do too.
   void add_plans(std::vector<Plan>& plans, Layout layout) const {
-    const int64_t blocks = workload_.model->spec.blocks;
+    const int64_t blocks = workload_.model->spec.num_layers();
     const int64_t fewest = std::min(memory_.recomputed_blocks.value_or(0), blocks);
     layout.recomputed_blocks = std::min(memory_.recomputed_blocks.value_or(blocks), blocks);
     for (const int64_t size : micro_batch_sizes()) {
@@ -71,6 +71,16 @@ class Planner {
       }
       if (!any_fits) return;
     }
+  }
+
+  // This is tried last, with whatever room is left, so that it never changes a choice that bears on rounding.
+  Plan with_resident_head(const Plan& plan) const {
+    Layout layout = plan.layout;
+    const bool sliced = layout.slice_tokens < layout.micro_batch_size * (workload_.sequence_length - 1);
+    if (layout.shard != Shard::weights || hardware_.ranks == 1 || !sliced) return plan;
+    layout.resident_head = true;
+    const Plan resident = dry_run(layout);
+    return resident.fits ? resident : plan;
   }
 
   // A bisection that tries `fewest` first, because that usually fits.
@@ -104,8 +114,9 @@ class Planner {
               .cost = device.cost() + static_cast<double>(accumulation_steps - 1) * accumulation_cost};
     trainer.evaluate(batch);
     if (const int64_t window = workload_.sample_window; window > 0) {
-      trainer.generate(window,
-                       [&](const Continuation& model) { model(0, std::vector<TokenId>(static_cast<size_t>(window))); });
+      trainer.generate(window, [&](const GreedyContinuation& model) {
+        model(0, std::vector<TokenId>(static_cast<size_t>(window)), {});
+      });
     }
     plan.device_use = trainer.device_peak();
     plan.arenas = {plan.device_use.total(), trainer.host_peak().total()};

@@ -30,7 +30,7 @@ std::vector<std::string> SampleWriter::write(Trainer& trainer, Team& team) {
   std::vector<std::string> texts;
   for (const std::vector<TokenId>& prompt : prompts_) {
     log::progress(fmt::format("writing sample {}/{}", texts.size() + 1, prompts_.size()));
-    trainer.generate(job_.sample_window(), [&](const Continuation& model) {
+    trainer.generate(job_.sample_window(), [&](const GreedyContinuation& model) {
       Generator generator(model, job_.spec, job_.sample_window(), tokens_.tokenizer(), options_);
       const auto go_on = [&](std::string_view) {
         team.heartbeat();

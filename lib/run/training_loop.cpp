@@ -14,6 +14,7 @@ TrainingLoop::TrainingLoop(const RunConfig& config, Corpus& corpus, Team& team, 
       corpus_(corpus),
       team_(team),
       trainer_(trainer),
+      objective_(*workload.objective),
       split_{team.communicator().rank(), team.communicator().size(), layout.micro_batch_size, workload.sequence_length},
       own_request_(std::move(own_request)),
       loss_scale_(workload.precision, config.training.initial_loss_scale) {}
@@ -32,8 +33,7 @@ bool TrainingLoop::agree_to_stop() {
 
 std::optional<double> TrainingLoop::evaluate() {
   const Sequences& held_out = corpus_.held_out();
-  const int64_t targets = held_out.targets();
-  if (targets == 0 || config_.training.eval_every == 0) return std::nullopt;
+  if (held_out.targets() == 0 || config_.training.eval_every == 0) return std::nullopt;
   const int64_t at_once = split_.ranks * split_.micro_batch_size;
   double sum = 0;
   for (int64_t first = 0; first < held_out.size(); first += at_once) {
@@ -42,7 +42,7 @@ std::optional<double> TrainingLoop::evaluate() {
     sum += trainer_.evaluate(split_batch(held_out.slice(first, at_once), split_).front());
     team_.heartbeat();
   }
-  return sum / static_cast<double>(targets);
+  return objective_.held_out_loss(held_out, sum);
 }
 
 std::optional<double> TrainingLoop::evaluate_if_due() {
@@ -65,12 +65,13 @@ void TrainingLoop::diverged(int64_t step, std::string_view symptom) const {
 }
 
 // A step that overflows fp16 is done again with a smaller loss scale, so no batch is lost.
-bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& micro_batches, StepMetrics& metrics) {
-  const auto tokens = static_cast<double>(metrics.tokens);
+bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& micro_batches, double normaliser,
+                                 StepMetrics& metrics) {
   for (;; ++metrics.retries) {
     const BackwardOptions options{
-        static_cast<float>(loss_scale_.value() / tokens), static_cast<float>(config_.training.dropout),
-        derive_key(key_for(config_.seed, RandomUse::dropout), static_cast<uint64_t>(metrics.step))};
+        .loss_scale = static_cast<float>(loss_scale_.value() / normaliser),
+        .dropout = static_cast<float>(config_.training.dropout),
+        .dropout_key = derive_key(key_for(config_.seed, RandomUse::dropout), static_cast<uint64_t>(metrics.step))};
     for (const TokenBatch& micro_batch : micro_batches) {
       // Several ranks finish the step instead, because agreeing here would make each wait for its device.
       if (split_.ranks == 1 && agree_to_stop()) return false;
@@ -83,7 +84,7 @@ bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& micro_batches, S
                fmt::format("the loss is not finite, because {} overflows", trainer_.find_overflow(micro_batches)));
     }
     if (std::isfinite(totals.gradient_squares)) {
-      metrics.loss = totals.loss / tokens;
+      objective_.add_metrics(metrics, totals.loss);
       metrics.gradient_norm = std::sqrt(double{totals.gradient_squares}) / loss_scale_.value();
       agree_to_stop();
       return true;
@@ -104,8 +105,8 @@ std::optional<StepMetrics> TrainingLoop::run_step() {
   StepMetrics metrics{.step = step, .tokens = count_targets(batch)};
   metrics.learning_rate = optimizer.rule.learning_rate *
                           learning_rate_factor(optimizer.schedule, step, optimizer.warmup_steps, corpus_.total_steps());
-  if (metrics.tokens > 0) {
-    if (!find_gradient(split_batch(batch, split_), metrics)) return std::nullopt;
+  if (const double normaliser = objective_.normaliser(batch); normaliser > 0) {
+    if (!find_gradient(split_batch(batch, split_), normaliser, metrics)) return std::nullopt;
     const double clipping =
         optimizer.clip_norm > 0 ? std::min(1.0, optimizer.clip_norm / (metrics.gradient_norm + 1e-6)) : 1;
     OptimizerStep rule = optimizer.rule;

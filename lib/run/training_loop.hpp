@@ -35,7 +35,7 @@ class TrainingLoop {
   StopRequest take_request() { return std::exchange(request_, StopRequest::none); }
 
  private:
-  bool find_gradient(const std::vector<TokenBatch>& micro_batches, StepMetrics& metrics);
+  bool find_gradient(const std::vector<TokenBatch>& micro_batches, double normaliser, StepMetrics& metrics);
   bool agree_to_stop();
   [[noreturn]] void diverged(int64_t step, std::string_view symptom) const;
 
@@ -43,6 +43,7 @@ class TrainingLoop {
   Corpus& corpus_;
   Team& team_;
   Trainer& trainer_;
+  const Objective& objective_;
   BatchSplit split_;
   std::function<StopRequest()> own_request_;
   StopRequest request_ = StopRequest::none;

@@ -1,1 +1,1 @@
-finetune_layer(train PUBLIC finetune_model finetune_data)
+finetune_layer(train PUBLIC finetune_model finetune_data finetune_report)

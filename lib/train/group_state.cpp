@@ -15,7 +15,8 @@ OptimizerState take_state(Arena& arena, OptimizerKind kind, int64_t count) {
   return {take(Field::first, count), take(Field::second, count), take(Field::scales, 2 * count / kQuantisationBlock)};
 }
 
-Shard shard_for(const ParameterGroup& group, Shard asked) {
+Shard shard_for(const ParameterGroup& group, const Layout& layout) {
+  const Shard asked = group.in_head && layout.resident_head ? std::min(layout.shard, Shard::gradients) : layout.shard;
   if (group.always_fp32()) return Shard::none;
   // Every block uses the adapters, so they and their gradient stay whole.
   if (group.kind == GroupKind::adapters) return std::min(asked, Shard::optimizer);
@@ -42,7 +43,7 @@ Tensor GroupState::vector(Field field) const {
 
 GroupState::GroupState(const Rank& rank, const ParameterGroup& group, const Workload& workload, const Layout& layout)
     : elements(round_up(group.elements, kQuantisationBlock * rank.peers.size())),
-      shard(shard_for(group, layout.shard)),
+      shard(shard_for(group, layout)),
       owned(shard == Shard::none ? elements : elements / rank.peers.size()),
       dtype(group.always_fp32() ? DType::f32 : workload.precision),
       optimizer(optimizer_for(group, workload.optimizer)),

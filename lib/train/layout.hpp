@@ -7,8 +7,11 @@
 
 namespace finetune {
 
+class Objective;
+
 struct Workload {
   const Architecture* model = nullptr;
+  const Objective* objective = nullptr;
   DType precision = DType::f32;
   OptimizerKind optimizer = OptimizerKind::adamw;
   int64_t sequence_length = 0;
@@ -30,6 +33,9 @@ struct Layout {
   int64_t recomputed_blocks = 0;
   int64_t micro_batch_size = 1;
   int64_t slice_tokens = 1;  // how many tokens' logits exist at once
+  // The head is used again for each of those slices. With this, ZeRO-3 leaves its weights whole instead of gathering
+  // them every time, which changes no bit.
+  bool resident_head = false;
 };
 
 }  // namespace finetune

@@ -13,15 +13,15 @@ ShardedParameters::Buffer* ShardedParameters::BufferPair::find(GroupId group) {
   return nullptr;
 }
 
-ShardedParameters::ShardedParameters(const Rank& rank, std::vector<GroupState>& groups, DType precision)
-    : rank_(rank), groups_(groups), hand_over_(rank.device.create_event()) {
+ShardedParameters::ShardedParameters(const Rank& rank, std::vector<GroupState>& groups, const Workload& workload)
+    : rank_(rank), groups_(groups), schedule_(*workload.model), hand_over_(rank.device.create_event()) {
   int64_t most_gathered = 0;
   int64_t most_reduced = 0;
   for (const GroupState& state : groups) {
     if (!state.weights) most_gathered = std::max(most_gathered, state.elements);
     if (state.is_trained() && !state.gradient) most_reduced = std::max(most_reduced, state.elements);
   }
-  if (most_gathered > 0) allocate(gathered_, precision, most_gathered);
+  if (most_gathered > 0) allocate(gathered_, workload.precision, most_gathered);
   if (most_reduced > 0) allocate(reduced_, DType::f32, most_reduced);
 }
 
@@ -56,8 +56,9 @@ ShardedParameters::Buffer& ShardedParameters::gather(GroupId group) {
   return buffer;
 }
 
-void ShardedParameters::acquire(GroupId group, GroupId next) {
+void ShardedParameters::acquire(GroupId group) {
   rank_.device.wait(groups_[group].weights ? *groups_[group].updated : *gather(group).filled);
+  const GroupId next = schedule_.advance(group);
   if (next != kNoGroup && !groups_[next].weights) gather(next);
 }
 
@@ -85,9 +86,10 @@ Tensor ShardedParameters::gradient(GroupId group) {
   return reduced_.current().memory.slice_cols(0, state.elements);
 }
 
-void ShardedParameters::gradient_ready(GroupId group, bool more) {
+void ShardedParameters::gradient_ready(GroupId group) {
   const GroupState& state = groups_[group];
-  if (!state.is_trained() || (state.gradient && (more || !last_micro_batch_))) return;
+  const bool complete = schedule_.end_gradient_turn(group) && last_micro_batch_;
+  if (!state.is_trained() || (state.gradient && !complete)) return;
   const Tensor whole = gradient(group);
   rank_.device.record(*hand_over_);
 

@@ -1,24 +1,26 @@
-// Gives the model whole weights and gradients, however they are divided between the ranks.
+// The parameter store of a training run. It gives the model whole weights and gradients, however ZeRO has divided them
+// between the ranks.
 //
-// Collectives run on their own stream. Sharded weights are gathered, and sharded gradients reduced, through two
-// buffers each, so one group travels while the device computes with another. Quantised weights are expanded
-// into the same buffers.
+// Collectives run on their own stream. Sharded weights are all-gathered, and sharded gradients reduce-scattered,
+// through two buffers each, so one group is prefetched while the device computes with another. NF4 weights are
+// dequantised into the same buffers.
 #pragma once
 
-#include "model/layers/parameters.hpp"
 #include "train/group_state.hpp"
+#include "train/prefetch_schedule.hpp"
 
 namespace finetune {
 
 class ShardedParameters final : public Parameters {
  public:
-  ShardedParameters(const Rank& rank, std::vector<GroupState>& groups, DType precision);
+  ShardedParameters(const Rank& rank, std::vector<GroupState>& groups, const Workload& workload);
 
-  void acquire(GroupId group, GroupId next) override;
+  void begin_pass(const PassShape& shape) override { schedule_.begin(shape); }
+  void acquire(GroupId group) override;
   void release(GroupId group) override;
   Tensor weights(GroupId group) override;
   Tensor gradient(GroupId group) override;
-  void gradient_ready(GroupId group, bool more) override;
+  void gradient_ready(GroupId group) override;
 
   // Gradients that a rank holds whole are summed over the ranks only during a step's last micro-batch.
   void begin_micro_batch(bool last) { last_micro_batch_ = last; }
@@ -49,6 +51,7 @@ class ShardedParameters final : public Parameters {
 
   Rank rank_;
   std::vector<GroupState>& groups_;
+  PrefetchSchedule schedule_;
   BufferPair gathered_;
   BufferPair reduced_;
   std::unique_ptr<Event> hand_over_;

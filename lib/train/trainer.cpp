@@ -1,5 +1,7 @@
 #include "train/trainer.hpp"
 
+#include <cmath>
+
 namespace finetune {
 namespace {
 
@@ -15,12 +17,13 @@ std::vector<GroupState> make_groups(const Rank& rank, const Workload& workload, 
 Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload, const Layout& layout,
                  const ArenaSizes& sizes)
     : model_(*workload.model),
+      objective_(*workload.objective),
       layout_(layout),
       arena_(device, Place::device, sizes.device),
       host_arena_(device, Place::pinned_host, sizes.host),
       rank_{device, peers, arena_, host_arena_},
       groups_(make_groups(rank_, workload, layout)),
-      parameters_(rank_, groups_, workload.precision),
+      parameters_(rank_, groups_, workload),
       optimizer_(rank_, groups_),
       stream_(rank_, groups_),
       pass_{device, arena_, parameters_, workload.precision},
@@ -35,6 +38,7 @@ void Trainer::load(GroupId group, InitialWeights& initial, const StateSource& st
 }
 
 void Trainer::accumulate(const TokenBatch& batch, BackwardOptions options, bool last) {
+  options.weights = objective_.weights(batch);
   options.recomputed_blocks = layout_.recomputed_blocks;
   parameters_.begin_micro_batch(last);
   transformer_.add_loss_and_gradient(totals_.slice_cols(0, 1), batch, options);
@@ -80,19 +84,28 @@ double Trainer::evaluate(const TokenBatch& batch) {
   return collect_totals().loss;
 }
 
-void Trainer::generate(int64_t window, const std::function<void(const Continuation&)>& use) {
+// Cards of different kinds could choose differently, so the others add nothing to the leader's token.
+float Trainer::agreed_argmax(Tensor logits, const LogitPenalties& penalties) {
+  parameters_.join();
+  if (rank_.peers.rank() == 0) rank_.device.argmax(totals_.slice_cols(0, 1), logits, penalties);
+  return collect_totals().loss;
+}
+
+void Trainer::generate(int64_t window, const std::function<void(const GreedyContinuation&)>& use) {
   const Arena::Scope scope(arena_);
-  KvCache cache(pass_, model_.spec, window);
-  const Tensor shared = pass_.floats(1, model_.spec.vocab_size);
-  use([&](int64_t kept, std::span<const TokenId> ids) {
-    std::vector<float> logits = transformer_.extend(cache, kept, ids);
-    parameters_.join();
-    if (rank_.peers.size() == 1) return logits;
-    if (rank_.peers.rank() != 0) logits.assign(logits.size(), 0);
-    rank_.device.upload(shared, logits.data());
-    rank_.peers.all_reduce(shared);
-    rank_.device.download(logits.data(), shared);
-    return logits;
+  KvCache cache(pass_, model_, window);
+  const Tensor listed = arena_.take(Use::activations, DType::i32, 1, model_.spec.vocab_size);
+  use([&](int64_t kept, std::span<const TokenId> ids, const TokenPenalties& penalties) {
+    const Tensor repeated = listed.slice_cols(0, std::ssize(penalties.repeated));
+    const Tensor banned = listed.slice_cols(repeated.cols, std::ssize(penalties.banned));
+    if (repeated.cols > 0) rank_.device.upload(repeated, penalties.repeated.data());
+    if (banned.cols > 0) rank_.device.upload(banned, penalties.banned.data());
+    float token = 0;
+    transformer_.extend(cache, kept, ids, [&](Tensor logits) {
+      token = agreed_argmax(logits, {repeated, penalties.repetition_penalty, banned});
+      return std::isfinite(token);
+    });
+    return static_cast<TokenId>(token);
   });
 }
 

@@ -2,7 +2,8 @@
 // dry-run back end. Every rank makes the same calls.
 #pragma once
 
-#include "model/transformer.hpp"
+#include "model/continuation.hpp"
+#include "train/objective.hpp"
 #include "train/optimizer.hpp"
 #include "train/sharded_parameters.hpp"
 #include "train/weight_stream.hpp"
@@ -29,7 +30,8 @@ class Trainer {
   void load(GroupId group, InitialWeights& initial, const StateSource& state);
   void save(GroupId group, Field field, const VectorSink& sink) { stream_.save(group, field, sink); }
 
-  // A step is `accumulate` for each micro-batch, `finish_gradient`, and then `update` or `discard_gradient`.
+  // A step is gradient accumulation: `accumulate` for each micro-batch, then `finish_gradient`, and
+  // then `update` or `discard_gradient`. The objective and the layout fill in their parts of `options`.
   void accumulate(const TokenBatch& batch, BackwardOptions options, bool last);
   StepTotals finish_gradient();
   void update(const OptimizerStep& step);
@@ -38,9 +40,8 @@ class Trainer {
   // The loss summed over every rank's `batch`.
   double evaluate(const TokenBatch& batch);
 
-  // Lends `use` the model, for a text of up to `window` tokens. Every rank gets the leader's logits, so that all choose
-  // the same tokens.
-  void generate(int64_t window, const std::function<void(const Continuation&)>& use);
+  // Lends `use` the model, for a text of up to `window` tokens. Every rank gets the leader's choice of token.
+  void generate(int64_t window, const std::function<void(const GreedyContinuation&)>& use);
 
   // The first module whose output is not finite, for any rank's `batches`; or else the head.
   std::string find_overflow(std::span<const TokenBatch> batches);
@@ -50,8 +51,10 @@ class Trainer {
 
  private:
   StepTotals collect_totals();
+  float agreed_argmax(Tensor logits, const LogitPenalties& penalties);
 
   const Architecture& model_;
+  const Objective& objective_;
   Layout layout_;
   Arena arena_;
   Arena host_arena_;

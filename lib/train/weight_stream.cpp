@@ -1,6 +1,7 @@
 #include "train/weight_stream.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 namespace finetune {
 
@@ -11,24 +12,21 @@ WeightStream::WeightStream(const Rank& rank, const std::vector<GroupState>& grou
 }
 
 void WeightStream::load_state(const GroupState& group, Field field, const StateSource& source) const {
-  Backend& device = rank_.device;
   const Tensor vector = group.vector(field);
-  const bool on_host = group.is_on_host(field);
   if (!vector) return;
-  if (!source && !on_host) return device.zero(vector);
   const int64_t start = group.shard == Shard::none ? 0 : rank_.peers.rank() * vector.cols;
+  if (group.is_on_host(field)) {
+    std::memset(vector.data, 0, static_cast<size_t>(vector.bytes()));
+    if (source) source(field, start, vector);
+    return;
+  }
+  if (!source) return rank_.device.zero(vector);
   std::vector<float> memory;
   for (int64_t first = 0; first < vector.cols; first += staging_.cols) {
     const Tensor part = vector.slice_cols(first, std::min(staging_.cols, vector.cols - first));
-    const Tensor on_device = on_host ? staged(part.dtype, part.cols) : part;
-    if (source) {
-      memory.assign(static_cast<size_t>(part.cols), 0);
-      source(field, start + first, Tensor::dense(memory.data(), part.dtype, 1, part.cols));
-      device.upload(on_device, memory.data());
-    } else {
-      device.zero(on_device);
-    }
-    if (on_host) device.transfer(part, on_device);
+    memory.assign(static_cast<size_t>(part.cols), 0);
+    source(field, start + first, Tensor::dense(memory.data(), part.dtype, 1, part.cols));
+    rank_.device.upload(part, memory.data());
   }
 }
 
@@ -36,11 +34,15 @@ void WeightStream::store(const GroupState& group, int64_t at, std::span<const fl
   Backend& device = rank_.device;
   const int64_t count = std::ssize(values);
   if (group.nf4_codes) return upload_nf4(device, group.nf4_codes, group.nf4_scales, at, values);
-  const bool direct = group.master && !group.master_on_host;
-  const Tensor on_device = direct ? group.master.slice_cols(at, count) : staging_.slice_cols(0, count);
-  device.upload(on_device, values.data());
-  if (group.master_on_host) device.transfer(group.master.slice_cols(at, count), on_device);
-  if (group.working) device.copy(group.working.slice_cols(at, count), on_device, Write::replace);
+  const Tensor master = group.master.slice_cols(at, count);
+  const Tensor working = group.working.slice_cols(at, count);
+  if (master && !group.master_on_host) {
+    device.upload(master, values.data());
+    if (working) device.copy(working, master, Write::replace);
+    return;
+  }
+  if (master) std::ranges::copy(values, master.row<float>());
+  upload_floats(device, working, values);
 }
 
 void WeightStream::load(GroupId id, InitialWeights& initial, const StateSource& state) const {
@@ -57,18 +59,34 @@ void WeightStream::save(GroupId id, Field field, const VectorSink& sink) const {
   const GroupState& group = groups_[id];
   const Tensor vector = group.vector(field);
   if (!vector) return;
+  const bool on_host = group.is_on_host(field);
+  if (!on_host || (group.shard != Shard::none && rank_.peers.size() > 1)) {
+    return gather_to_leader(group.shard == Shard::none ? rank_.shard_of(vector) : vector, on_host, sink);
+  }
+  for (int64_t first = 0; first < vector.cols && rank_.peers.rank() == 0; first += staging_.cols) {
+    sink(first, vector.slice_cols(first, std::min(staging_.cols, vector.cols - first)));
+  }
+}
+
+void WeightStream::gather_to_leader(Tensor own, bool on_host, const VectorSink& sink) const {
   Backend& device = rank_.device;
-  const Tensor own = group.shard == Shard::none ? rank_.shard_of(vector) : vector;
   const int ranks = rank_.peers.size();
-  const int64_t most = staging_.cols / ranks;
-  std::vector<float> memory(static_cast<size_t>(std::min(most, own.cols) * ranks));
-  for (int64_t first = 0; first < own.cols; first += most) {
-    const Tensor part = own.slice_cols(first, std::min(most, own.cols - first));
-    Tensor gathered = staged(part.dtype, part.cols * ranks);
-    if (group.is_on_host(field)) {
+  const bool leads = rank_.peers.rank() == 0;
+  const int64_t chunk = staging_.cols / ranks;
+  std::vector<float> memory(static_cast<size_t>(std::min(chunk, own.cols)));
+  for (int64_t first = 0; first < own.cols; first += chunk) {
+    const Tensor part = own.slice_cols(first, std::min(chunk, own.cols - first));
+    const Tensor gathered = staged(part.dtype, part.cols * ranks);
+    const auto deliver = [&](int rank, Tensor on_device) {
+      device.download(memory.data(), on_device);
+      sink(rank * own.cols + first, Tensor::dense(memory.data(), part.dtype, 1, part.cols));
+    };
+    if (leads && on_host) {
+      sink(first, part);
+    } else if (leads) {
+      deliver(0, part);
+    } else if (on_host) {
       device.transfer(rank_.shard_of(gathered), part);
-    } else if (ranks == 1) {
-      gathered = part;
     } else if (part.dtype == DType::f32) {
       device.copy(rank_.shard_of(gathered), part, Write::replace);
     } else {
@@ -77,10 +95,7 @@ void WeightStream::save(GroupId id, Field field, const VectorSink& sink) const {
       device.upload(rank_.shard_of(gathered), memory.data());
     }
     rank_.peers.all_gather(gathered);
-    if (rank_.peers.rank() != 0) continue;
-    device.download(memory.data(), gathered);
-    const Tensor values = Tensor::dense(memory.data(), part.dtype, ranks, part.cols);
-    for (int rank = 0; rank < ranks; ++rank) sink(rank * own.cols + first, values.slice_rows(rank, 1));
+    for (int rank = 1; leads && rank < ranks; ++rank) deliver(rank, gathered.slice_cols(rank * part.cols, part.cols));
   }
 }
 

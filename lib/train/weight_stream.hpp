@@ -1,4 +1,5 @@
-// Moves weights and optimizer state in and out through one small buffer, so no rank ever holds the model in RAM.
+// Loads and saves weights and optimizer state a chunk at a time, so no rank ever holds the model in RAM. What lives in
+// host RAM is read and written in place. It crosses the card only to reach the leader from another rank.
 #pragma once
 
 #include "model/weights/initial_weights.hpp"
@@ -23,6 +24,7 @@ class WeightStream {
  private:
   void store(const GroupState& group, int64_t at, std::span<const float> values) const;
   void load_state(const GroupState& group, Field field, const StateSource& source) const;
+  void gather_to_leader(Tensor own, bool on_host, const VectorSink& sink) const;
   Tensor staged(DType dtype, int64_t count) const { return Tensor::dense(staging_.data, dtype, 1, count); }
 
   Rank rank_;

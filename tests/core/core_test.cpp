@@ -1,11 +1,9 @@
-// Number formats, random numbers, the arena and the host's limits.
+// Number formats, random numbers and the host's limits.
 #include <cmath>
 
-#include "backend/arena.hpp"
 #include "backend/operands.hpp"
 #include "core/host.hpp"
 #include "core/wording.hpp"
-#include "cpu/open.hpp"
 #include "support/catch.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -64,19 +62,6 @@ TEST_CASE("dropout masks have the right rate and are independent of their neighb
   // Four standard deviations.
   CHECK(alone / (kSide * kSide) == Approx(0.25).margin(0.0044));
   CHECK(together / alone == Approx(0.25).margin(0.0087));
-}
-
-TEST_CASE("the arena reuses what a scope gives back, and remembers its peak") {
-  const auto device = cpu::open(1);
-  Arena arena(*device, Place::device, 2048);
-  arena.take(Use::weights, DType::f32, 1, 1);
-  for (const int64_t floats : {400, 100}) {
-    const Arena::Scope scope(arena);
-    arena.take(Use::activations, DType::f32, 1, floats);
-  }
-  CHECK(arena.peak()[Use::weights] == 256);
-  CHECK(arena.peak()[Use::activations] == 1792);
-  CHECK_THROWS_WITH(arena.take(Use::activations, DType::u8, 1, 1793), mentions("memory plan"));
 }
 
 TEST_CASE("a cgroup's limits, or its parent's, bound the host's memory and cores") {

@@ -33,7 +33,7 @@ TEST_CASE("argmax takes the first of the largest logits, after the penalty and t
 }
 
 TEST_CASE("argmax passes overflow on, even in a banned token", "[argmax]") {
-  CHOOSE(fault, kNan, double{INFINITY}, -double{INFINITY});
+  CHOOSE(fault, double{kNan}, double{INFINITY}, -double{INFINITY});
   Matrix logits = random_matrix(1, 1, 700);
   logits(0, 650) = fault;
   CHECK(all_overflow(choosing(logits, {}, {650})));

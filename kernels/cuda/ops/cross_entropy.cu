@@ -3,7 +3,7 @@
 // maximum and the sum together, and once to write the gradient, which may overwrite it.
 #include <cmath>
 
-#include "core/error.hpp"
+#include "core/contract.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"

@@ -4,7 +4,7 @@
 //
 // The parameters' gradients are sums down the columns. Each block sums its own rows into the workspace, and a second
 // launch adds the blocks up, so the order of the additions is fixed.
-#include "core/error.hpp"
+#include "core/contract.hpp"
 #include "cuda/ops/shared.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"

@@ -1,54 +1,49 @@
-// The transformer block. Training, recomputation, evaluation and generation all run this one forward pass.
+// The transformer block: a mixer and then a feed-forward, each inside a residual connection. Training, activation
+// checkpointing, evaluation and generation all run this one forward pass.
 #pragma once
 
-#include <array>
-
-#include "model/layers/pass.hpp"
+#include "model/layers/residual.hpp"
 
 namespace finetune {
 
-// Queries, keys and values, or their gradients.
-struct Qkv {
-  Qkv(const Pass& pass, const ModelSpec& spec, int64_t tokens);
+class LayerBuilder;
 
-  std::array<Tensor, 3> parts;
-  std::vector<Tensor> projected;  // the same memory, as the block's one or three projections see it
+struct Block {
+  // Declares the parameters of the model's layer `index`, in a new group.
+  Block(LayerBuilder& builder, int64_t index);
+
+  GroupId group;
+  Residual mixer;
+  Residual feed_forward;
 };
 
-// What the backward pass reads. It redoes the norms and the activation, which are cheap, rather than keep them too.
-struct BlockActivations {
-  BlockActivations(const Pass& pass, const ModelSpec& spec, int64_t tokens);
+// One batch's way through a block.
+class BlockPass {
+ public:
+  // Takes the saved activations for a residual stream like `x` from the arena. The arguments must outlive this.
+  BlockPass(const Pass& pass, const Block& block, const LayerInputs& inputs, Tensor x)
+      : mixer_(pass, block.mixer, inputs),
+        feed_forward_(pass, block.feed_forward, inputs),
+        x_(x),
+        mixed_(pass.floats(x.rows, x.cols)) {}
 
-  struct HeadNorm {
-    Tensor input;  // fp32
-    Tensor statistics;
-  };
+  // `out` may be `x`, or absent when only the saved activations are wanted.
+  void forward(Tensor out) const {
+    mixer_.forward(mixed_, x_);
+    feed_forward_.forward(out, mixed_);
+  }
 
-  Tensor attention_statistics;
-  std::vector<HeadNorm> head_norms;
-  Qkv qkv;
-  Tensor lse;
-  Tensor attended;
-  Tensor middle;  // the residual stream between the two halves
-  Tensor mlp_statistics;
-  std::vector<Tensor> hidden;  // an output for each of the block's `mlp_in`, without its bias unless gated
+  // Turns `gradient` from that of `out` into that of `x`, and uses up the saved activations.
+  void backward(Tensor gradient) const {
+    feed_forward_.backward(gradient, mixed_);
+    mixer_.backward(gradient, x_);
+  }
+
+ private:
+  ResidualPass mixer_;
+  ResidualPass feed_forward_;
+  Tensor x_;
+  Tensor mixed_;  // the residual stream between the two
 };
-
-// What differs from one block or batch to the next, besides the residual stream.
-struct BlockInputs {
-  Tensor window_left;
-  Rope rope;        // with no table unless positions are rotary
-  Dropout dropout;  // with this block's own key
-  // When generating: the keys and values so far, side by side, whose last rows are filled with these tokens'.
-  Tensor cache = {};
-};
-
-// `out` may be `x`, or absent when only `kept` is wanted.
-void block_forward(const Pass& pass, const ModelSpec& spec, const Block& block, const BlockInputs& inputs, Tensor out,
-                   const BlockActivations& kept, Tensor x);
-
-// Turns `gradient` from that of the block's output into that of `x`, and overwrites `kept`.
-void block_backward(const Pass& pass, const ModelSpec& spec, const Block& block, const BlockInputs& inputs,
-                    Tensor gradient, const BlockActivations& kept, Tensor x);
 
 }  // namespace finetune

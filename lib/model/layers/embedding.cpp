@@ -10,7 +10,7 @@ RowIndex choice_in(const VocabularySlice& slice, const Architecture& model, cons
 void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowIndex& choice) {
   if (const Tensor table_gradient = pass.gradient(table))
     pass.device.scatter_add_rows(table_gradient, gradient, choice);
-  pass.parameters.gradient_ready(table.group, /*more=*/false);
+  pass.parameters.gradient_ready(table.group);
 }
 
 }  // namespace
@@ -18,24 +18,26 @@ void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const Ro
 Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
   const Tensor x = pass.floats(tokens.count(), model.spec.hidden_size);
   for (const VocabularySlice& slice : model.embedding) {
-    pass.holding(slice.group(), slice.group() + 1, [&] {
-      pass.device.gather_rows(x, pass.weights(slice.table.weight), choice_in(slice, model, tokens.ids), Write::replace);
+    pass.holding(slice.group(), [&] {
+      pass.device.gather_rows(x, pass.weights(slice.weight()), choice_in(slice, model, tokens.ids), Write::replace);
     });
   }
-  pass.holding(model.positions.group, model.blocks.front().group, [&] {
-    if (model.spec.positions == Positions::rotary) return;
-    pass.device.gather_rows(x, pass.weights(model.positions), tokens.positions, Write::add);
-  });
-  if (dropout.probability > 0) pass.device.dropout(x, {x}, {}, dropout);
+  if (model.positions != kNoGroup) {
+    pass.holding(model.positions, [&] {
+      if (const Tensor table = pass.weights(model.position_embedding))
+        pass.device.gather_rows(x, table, tokens.positions, Write::add);
+    });
+  }
+  if (dropout.probability > 0) pass.device.dropout(x, {x}, {}, dropout, 1);
   return x;
 }
 
 void embed_backward(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout,
                     Tensor gradient) {
-  if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout);
-  scatter(pass, model.positions, gradient, tokens.positions);
+  if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout, 1);
+  if (model.position_embedding) scatter(pass, model.position_embedding, gradient, tokens.positions);
   for (const VocabularySlice& slice : model.embedding) {
-    scatter(pass, slice.table.weight, gradient, choice_in(slice, model, tokens.learning_ids));
+    scatter(pass, slice.weight(), gradient, choice_in(slice, model, tokens.learning_ids));
   }
 }
 

@@ -1,7 +1,7 @@
 // From token ids to the residual stream, a slice of the vocabulary at a time.
 #pragma once
 
-#include "model/layers/token_batch.hpp"
+#include "model/architecture.hpp"
 
 namespace finetune {
 

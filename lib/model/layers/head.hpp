@@ -2,7 +2,7 @@
 // exist at a time, and tokens with no target get none.
 #pragma once
 
-#include "model/layers/token_batch.hpp"
+#include "model/architecture.hpp"
 
 namespace finetune {
 
@@ -10,12 +10,18 @@ namespace finetune {
 Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x);
 
 struct HeadLoss {
-  Tensor sum;                // fp32 [1]: each target's loss is added to it
+  Tensor sum;                // fp32 [1], optional: each target's cross-entropy is added to it
   int64_t slice_tokens = 0;  // how many tokens' logits exist at once
-  // For training: the gradient of `scale` times that sum is added to `x_gradient` and to the head's parameters.
+  Tensor each = {};          // fp32 [targets], optional: gets each target's cross-entropy
+  // For training: the gradient of their weighted sum is added to `x_gradient` and to the head's parameters.
   Tensor x_gradient = {};
-  float scale = 1;
+  RowWeights weights = {};
 };
+
+// How many slices of tokens `head_loss` takes. It is the same on every rank.
+inline int64_t count_head_slices(const DeviceTokens& tokens, int64_t slice_tokens) {
+  return std::max<int64_t>(1, ceil_div(tokens.max_targets, slice_tokens));
+}
 
 void head_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x, const HeadLoss& loss);
 

@@ -1,4 +1,4 @@
-// What every layer needs during one pass over one batch, and the layers that are a single operation.
+// What every layer needs during one pass over one batch.
 #pragma once
 
 #include "backend/arena.hpp"
@@ -15,28 +15,25 @@ struct Pass {
   Tensor floats(int64_t rows, int64_t cols) const { return arena.take(Use::activations, DType::f32, rows, cols); }
   Tensor operands(int64_t rows, int64_t cols) const { return arena.take(Use::activations, operand_dtype, rows, cols); }
 
-  Tensor weights(const Parameter& parameter) const;
-  Tensor gradient(const Parameter& parameter) const;
-  Norm weights(const NormLayer& layer) const;
+  // Both are absent for an absent parameter, and the gradient for a frozen one too.
+  Tensor weights(const Parameter& parameter) const {
+    return parameter ? part_of(parameters.weights(parameter.group), parameter) : Tensor{};
+  }
+  Tensor gradient(const Parameter& parameter) const {
+    return parameter ? part_of(parameters.gradient(parameter.group), parameter) : Tensor{};
+  }
 
   template <class Body>
-  void holding(GroupId group, GroupId next, const Body& body) const {
-    parameters.acquire(group, next);
+  void holding(GroupId group, const Body& body) const {
+    parameters.acquire(group);
     body();
     parameters.release(group);
   }
 
-  void forward(const Linear& layer, Tensor out, Tensor x) const;
-  // Leaves the bias to the operation that reads `biased(layer, out)`.
-  void forward_without_bias(const Linear& layer, Tensor out, Tensor x) const;
-  Biased biased(const Linear& layer, Tensor out) const { return {out, weights(layer.bias)}; }
-  // Adds to the layer's own gradients, and only then writes or adds the input's, so `x_gradient` may be `x`.
-  void backward(const Linear& layer, Tensor x_gradient, Write write, Tensor out_gradient, Tensor x) const;
-
-  // Returns the normalised operands, taken from the arena.
-  Tensor forward(const NormLayer& layer, Tensor statistics, Tensor x) const;
-  // Adds to the layer's own gradients and to the input's.
-  void backward(const NormLayer& layer, Tensor x_gradient, Tensor out_gradient, Tensor statistics, Tensor x) const;
+ private:
+  static Tensor part_of(Tensor group, const Parameter& parameter) {
+    return group.slice_cols(parameter.offset, parameter.rows * parameter.cols).reshape(parameter.rows, parameter.cols);
+  }
 };
 
 }  // namespace finetune

@@ -62,9 +62,14 @@ DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenB
                        : ids),
       positions(upload_choice(pass, batch.positions, for_backward)),
       predictors(upload_choice(pass, batch.predictors, for_backward)),
-      window_left(spec.window > 0 ? upload(pass, within_window(batch.positions, spec.window)) : positions.indices),
       targets(upload(pass, batch.targets)),
       slots(for_backward ? upload(pass, batch.slots) : Tensor{}),
-      max_targets(batch.max_targets) {}
+      max_targets(batch.max_targets) {
+  for (const LayerSpec& layer : spec.layers) {
+    const int64_t window = layer.attention.window;
+    if (window_left.contains(window)) continue;
+    window_left[window] = window > 0 ? upload(pass, within_window(batch.positions, window)) : positions.indices;
+  }
+}
 
 }  // namespace finetune

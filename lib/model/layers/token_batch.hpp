@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "model/layers/pass.hpp"
+#include "model/spec.hpp"
 
 namespace finetune {
 
@@ -35,7 +36,8 @@ struct DeviceTokens {
   RowIndex learning_ids;  // for the backward pass: the same, with no row for the padding token
   RowIndex positions;
   RowIndex predictors;
-  Tensor window_left;  // how many earlier tokens each one attends to
+  // How many earlier tokens each one attends to, for each `window` that a layer has.
+  std::map<int64_t, Tensor> window_left;
   Tensor targets;
   Tensor slots;
   int64_t max_targets;

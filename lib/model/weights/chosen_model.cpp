@@ -4,7 +4,7 @@
 
 #include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
-#include "model/linear_shapes.hpp"
+#include "model/weights/lora_targets.hpp"
 #include "model/weights/model_weights.hpp"
 
 namespace finetune {

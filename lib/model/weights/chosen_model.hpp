@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "model/spec.hpp"
+#include "model/families/family.hpp"
 #include "model/weights/adapter.hpp"
 
 namespace finetune {

@@ -27,8 +27,9 @@ void draw(const TensorPart& part, uint64_t key, float* out) {
   }
 }
 
-// A row holds the sines and the cosines of its position times each frequency: for a rotation, the cosines first.
-void tabulate(const TensorPart& part, const std::vector<double>& frequencies, int64_t cols, float* out) {
+// A row holds the sines and the cosines of its position times each frequency: for RoPE, the cosines first.
+void tabulate(const TensorPart& part, int64_t cols, float* out) {
+  const std::vector<double>& frequencies = part.frequencies;
   for (int64_t i = 0; i < part.count; ++i) {
     const int64_t position = (part.first + i) / cols;
     const int64_t column = (part.first + i) % cols;
@@ -63,8 +64,8 @@ void InitialWeights::make(const TensorPart& part, float* out) const {
   const ModelSpec& spec = model_.spec;
   if (part.fill == Fill::ones) std::fill_n(out, part.count, 1.0F);
   if (part.fill == Fill::normal || part.fill == Fill::uniform) draw(part, key_, out);
-  if (part.fill == Fill::sinusoids) tabulate(part, inverse_frequencies(10000, spec.hidden_size), spec.hidden_size, out);
-  if (part.fill == Fill::rotations) tabulate(part, spec.rope_frequencies(), spec.head_size, out);
+  if (part.fill == Fill::sinusoids) tabulate(part, spec.hidden_size, out);
+  if (part.fill == Fill::rope) tabulate(part, 2 * std::ssize(part.frequencies), out);
 }
 
 void InitialWeights::read(GroupId id, int64_t first, int64_t count,

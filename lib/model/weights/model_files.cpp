@@ -8,8 +8,8 @@
 #include "core/json.hpp"
 #include "formats/model_file.hpp"
 #include "model/families/model_config.hpp"
-#include "model/linear_shapes.hpp"
 #include "model/weights/generation_keys.hpp"
+#include "model/weights/lora_targets.hpp"
 
 namespace finetune {
 namespace {
@@ -84,8 +84,8 @@ void settle_stops(SmallFiles& files, ModelSource& source, const std::vector<Toke
 }
 
 // transformers 4 reads only rope_theta and rope_scaling, and looks for the original context only in the latter.
-void spell_rope_both_ways(Json& config, const ModelSpec& spec) {
-  const auto& [factor, low, high, original_context] = spec.rope_scaling;
+void spell_rope_both_ways(Json& config, const RopeSpec& spec) {
+  const auto& [factor, low, high, original_context] = spec.scaling;
   if (!config.contains("rope_parameters") && !config.contains("original_max_position_embeddings") &&
       !config.contains(Json::json_pointer("/rope_scaling/rope_theta"))) {
     return;
@@ -98,7 +98,7 @@ void spell_rope_both_ways(Json& config, const ModelSpec& spec) {
     rope["original_max_position_embeddings"] = original_context;
   }
   config["rope_scaling"] = rope.contains("factor") ? rope : Json();
-  config["rope_theta"] = rope["rope_theta"] = spec.rope_theta;
+  config["rope_theta"] = rope["rope_theta"] = spec.theta;
   config["rope_parameters"] = rope;
 }
 
@@ -133,7 +133,7 @@ std::string model_config_text(ModelSource& source, const ModelSpec& spec, DType 
   config["torch_dtype"] = dtype == DType::f32 ? "float32" : dtype == DType::f16 ? "float16" : "bfloat16";
   if (config.contains("dtype")) config["dtype"] = config["torch_dtype"];
   if (!spec.tied_head) config["tie_word_embeddings"] = false;
-  if (spec.positions == Positions::rotary) spell_rope_both_ways(config, spec);
+  if (const std::optional<RopeSpec> rope = spec.rope()) spell_rope_both_ways(config, *rope);
   return file_text(config);
 }
 

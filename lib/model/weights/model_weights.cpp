@@ -51,7 +51,7 @@ class ModelWeights final : public WeightReader {
  public:
   ModelWeights(const Architecture& model, ModelSource& source) : files_(open_weights(source)) {
     const ModelSpec& spec = model.spec;
-    const std::string head = spec.names.head + ".weight";
+    const std::string head = spec.names.head.hf + ".weight";
     std::set<std::string> used{head};
     for (const auto& [name, shape] : model.shapes) {
       std::optional<std::string> spelling = find_spelling(*files_, spec, name);
@@ -112,7 +112,7 @@ std::unique_ptr<WeightReader> open_model_weights(const Architecture& model, Mode
 
 bool has_own_head(const ModelSpec& spec, ModelSource& source) {
   const std::unique_ptr<WeightReader> files = open_weights(source);
-  const std::string head = spec.names.head + ".weight";
+  const std::string head = spec.names.head.hf + ".weight";
   const std::optional<std::string> embedding = find_spelling(*files, spec, spec.embedding_name());
   return embedding && files->contains(head) && !same_values(*files, head, *files, *embedding, DType::f32);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model/architecture.hpp"
-#include "model/linear_shapes.hpp"
+#include "model/weights/lora_targets.hpp"
 
 namespace finetune {
 

@@ -40,6 +40,7 @@ const RunData& Job::data() {
 Workload Job::workload_on(const DeviceInfo& device) const {
   check_runs_on(spec, device);
   return {&model,
+          &objective,
           choose_precision(config.precision, device),
           config.optimizer.rule.kind,
           read_options.sequence_length,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "run/inputs/run_data.hpp"
+#include "train/objective.hpp"
 
 namespace finetune {
 
@@ -32,6 +33,7 @@ class Job : public StartingPoint {
   const RunConfig config;  // with every default filled in
   const ReadOptions& read_options = config.data.read;
   Architecture model;
+  SftObjective objective;
 
  private:
   RunData& open_data(const RunConfig& given);

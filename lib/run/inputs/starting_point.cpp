@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/linear_shapes.hpp"
+#include "model/weights/lora_targets.hpp"
 
 namespace finetune {
 namespace {

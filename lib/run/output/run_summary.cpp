@@ -23,10 +23,11 @@ RunRecord new_record(const RunFacts& facts, int64_t device_budget) {
       {"Batch", fmt::format("{} x {} tokens", job.config.training.batch_size, job.read_options.sequence_length)},
       {"Layout", describe_layout(layout, job.spec)}};
   for (const auto& [use, bytes] : device_breakdown(facts.plan)) record.memory.emplace_back(use, bytes);
+  for (const std::string& prompt : job.config.training.sample_prompts) record.samples.push_back({prompt});
   return record;
 }
 
-Json summary_json(const RunFacts& facts, const RunRecord& record, const FinishedRun& run, int64_t peak_bytes) {
+Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksums& files, int64_t peak_bytes) {
   int64_t tokens = 0;
   double seconds = 0;
   for (const StepMetrics& step : record.steps) {
@@ -53,10 +54,10 @@ Json summary_json(const RunFacts& facts, const RunRecord& record, const Finished
     summary["samples"].push_back(
         {{"prompt", sample.prompt}, {"before", sample.before}, {"after", sample.after.value_or("")}});
   }
-  summary["started"] = run.started;
-  summary["files"] = checksums_json(run.files);
-  add_inputs(summary, run.identity.inputs);
-  summary["config"] = parse_json(run.identity.config, "config");
+  summary["started"] = facts.started;
+  summary["files"] = checksums_json(files);
+  add_inputs(summary, facts.identity.inputs);
+  summary["config"] = parse_json(facts.identity.config, "config");
   return summary;
 }
 

@@ -23,12 +23,14 @@ struct RunFacts {
   const Plan& plan;
   const DeviceInfo& device;
   Placement placement;
+  int64_t started;
+  RunIdentity identity;
 };
 
 // With no steps yet.
 RunRecord new_record(const RunFacts& facts, int64_t device_budget);
 
-Json summary_json(const RunFacts& facts, const RunRecord& record, const FinishedRun& run, int64_t peak_bytes);
+Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksums& files, int64_t peak_bytes);
 
 // Nothing if the folder holds no finished run.
 std::optional<FinishedRun> read_summary(const fs::path& output);

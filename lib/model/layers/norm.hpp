@@ -1,0 +1,30 @@
+// LayerNorm and RMSNorm. Both read and differentiate in fp32.
+#pragma once
+
+#include "model/layers/pass.hpp"
+
+namespace finetune {
+
+struct NormLayer {
+  Parameter weight;
+  Parameter bias;  // optional
+  float epsilon = 0;
+  NormKind kind = NormKind::layer;
+
+  Norm weights(const Pass& pass) const { return {pass.weights(weight), pass.weights(bias), epsilon, kind}; }
+
+  // Returns the normalised operands, taken from the arena.
+  Tensor forward(const Pass& pass, Tensor statistics, Tensor x) const {
+    const Tensor normed = pass.operands(x.rows, x.cols);
+    pass.device.norm(normed, statistics, x, weights(pass));
+    return normed;
+  }
+
+  // Adds to the layer's own gradients and to the input's.
+  void backward(const Pass& pass, Tensor x_gradient, Tensor out_gradient, Tensor statistics, Tensor x) const {
+    pass.device.norm_backward(x_gradient, {pass.gradient(weight), pass.gradient(bias)}, out_gradient, statistics, x,
+                              weights(pass));
+  }
+};
+
+}  // namespace finetune

@@ -1,0 +1,94 @@
+#include "run/preparation.hpp"
+
+#include <fmt/ranges.h>
+
+#include <ctime>
+
+#include "chat/chat_template.hpp"
+#include "core/host.hpp"
+#include "core/log.hpp"
+#include "plan/plan_report.hpp"
+#include "run/output/disk_needs.hpp"
+#include "run/output/saved_contents.hpp"
+
+namespace finetune {
+
+History find_history(const RunConfig& config, Team& team) {
+  History history;
+  // A folder that exists is locked before anything in it is read. A new one waits until the inputs have been checked.
+  if (team.leads() && fs::exists(config.output)) history.folder.emplace(config);
+  history.newest = peek_newest_checkpoint(config.output);
+  if (history.newest) check_settings(*history.newest, config);
+  // Some chat templates print the date, and the rows must be the same on every rank and after every restart.
+  team.start_watching();
+  history.started = team.all_min(history.newest ? history.newest->record.started : std::time(nullptr));
+  team.stop_watching();
+  set_template_time(history.started);
+  return history;
+}
+
+RunPlan plan_run(Job& job, const Workload& workload, const History& history, Team& team) {
+  const MemoryConfig& memory = job.config.memory;
+  const std::optional<StoredCheckpoint>& newest = history.newest;
+  const Placement placement{team.device().info().kind, team.communicator().size(), workload.precision};
+  const Hardware hardware = team.hardware();
+  // Another layout would round differently.
+  std::optional<Plan> plan;
+  if (newest && newest->record.placement == placement)
+    plan = repeat_plan(newest->record.layout, workload, memory, hardware);
+  if (!plan) plan = make_plan(workload, memory, hardware);
+  log::info("{}", describe_plan(*plan, workload, memory, hardware));
+  if (!plan->fits) throw DoesNotFit("{}", explain_misfit(*plan, workload, memory, hardware));
+  if (!job.untie_own_head(newest ? newest->folder : fs::path()))
+    return {placement, *plan, device_budget(hardware, memory)};
+  log::info("The model's files hold a head that differs from its embedding, so the plan is made again with both");
+  return plan_run(job, workload, history, team);
+}
+
+Origin open_origin(Job& job, Corpus& corpus) {
+  InitialWeights initial = job.initial_weights();
+  Inputs inputs = describe_inputs(job, corpus, initial);
+  std::unique_ptr<CheckpointReader> resumed = open_newest_checkpoint(job, inputs, corpus);
+  return {std::move(initial), std::move(inputs), std::move(resumed)};
+}
+
+void warn_of_untrained_tokens(const Corpus& corpus, InitialWeights& initial) {
+  std::vector<TokenId> used;
+  for (const auto& entry : corpus.special_tokens()) used.push_back(entry.first);
+  std::vector<std::string> names;
+  for (const TokenId id : initial.untrained_among(used)) names.push_back(corpus.special_tokens().at(id));
+  if (names.empty()) return;
+  log::warning(
+      "the data uses {}, which this model never learned, and LoRA leaves embeddings frozen, so it cannot learn "
+      "them now; start from the model's instruct version, use a data.chat_template without them, or remove lora",
+      fmt::join(names, ", "));
+}
+
+Output reserve_output(History history, Job& job, const Corpus& corpus, const Origin& origin, DType precision,
+                      Team& team) {
+  const RunConfig& config = job.config;
+  const CheckpointRecord* resumed = origin.resumed ? &origin.resumed->record() : nullptr;
+  if (!team.leads()) return {.checkpointer = {job, team, std::nullopt, 0, history.started, resumed}};
+
+  FolderContents result = result_contents(job, corpus, origin.initial, precision);
+  const DiskNeeds needs = DiskNeeds::of(job, result.bytes(), result.small_file_bytes(), corpus.total_steps());
+  const CheckpointFolder checkpoints(config.output);
+  // New checkpoints take the place of old ones.
+  const int64_t room = free_disk_bytes(config.output) + (needs.keep > 0 ? checkpoints.replaceable_bytes() : 0);
+  if (needs.total() > room) throw DoesNotFit("{}", needs.explain(config, room));
+  FolderContents saved = checkpoint_contents(job, corpus);
+
+  if (!history.folder) history.folder.emplace(config);
+  if (resumed == nullptr && (fs::exists(config.output / kSummaryFile) || !checkpoints.steps().empty())) {
+    throw InputError("{}: another run has just written here; run the command again", config.output.string());
+  }
+  if (resumed == nullptr && fs::exists(config.output / kMetricsFile)) {
+    log::warning("{} holds an unfinished run and no checkpoint, so it starts again from step 1",
+                 config.output.string());
+  }
+  return {std::move(history.folder),
+          std::move(result),
+          {job, team, std::move(saved), needs.checkpoint_bytes, history.started, resumed}};
+}
+
+}  // namespace finetune

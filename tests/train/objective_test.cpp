@@ -1,0 +1,72 @@
+// The trainer follows an objective's weights and gives it the targets' scores.
+#include "train/objective.hpp"
+
+#include <numeric>
+
+#include "cpu/open.hpp"
+#include "model/families/family.hpp"
+#include "support/catch.hpp"
+#include "support/scratch_folder.hpp"
+#include "train/trainer.hpp"
+
+namespace finetune {
+namespace {
+
+// Learns only the targets from the `first` on, at twice their weight, and notes the scores that it is given.
+struct LastTargets final : Objective {
+  LastTargets(size_t first_target, std::vector<float>& seen) : first(first_target), scores(seen) {}
+
+  double normaliser(std::span<const Sequence>) const override { return 1; }
+  TargetWeights weights(const TokenBatch&) const override {
+    const auto each = [this](std::span<const float> log_probs) {
+      scores.assign(log_probs.begin(), log_probs.end());
+      std::vector<float> weights(first, 0);
+      weights.resize(log_probs.size(), 2);
+      return weights;
+    };
+    return {each, /*needs_scores=*/true};
+  }
+  void add_metrics(StepMetrics&, double) const override {}
+  double held_out_loss(const Sequences&, double) const override { return 0; }
+
+  size_t first;
+  std::vector<float>& scores;
+};
+
+StepTotals totals_of(const Architecture& model, const Objective& objective, Shard shard, const TokenBatch& batch) {
+  const auto device = cpu::open(1);
+  SoloCommunicator peers;
+  const Workload workload{.model = &model, .objective = &objective, .sequence_length = 12, .batch_size = 1};
+  Trainer trainer(*device, peers, workload, {.shard = shard, .slice_tokens = 4}, {16 * kMiB, 0});
+  InitialWeights initial(model, nullptr, nullptr);
+  for (GroupId group = 0; group < std::ssize(model.groups); ++group) trainer.load(group, initial, {});
+  trainer.accumulate(batch, {}, /*last=*/true);
+  return trainer.finish_gradient();
+}
+
+TEST_CASE("weights of 0 and 2 give twice the gradient of masked labels, and the scores are the log-probabilities") {
+  const Shard shard = GENERATE(Shard::none, Shard::weights);
+  const test::ScratchFolder folder;
+  write_file_atomically(folder.path() / "config.json",
+                        R"({"model_type": "gpt2", "vocab_size": 400, "n_embd": 8, "n_head": 1, "n_layer": 2})");
+  ModelSource source(folder.path());
+  const Architecture model(read_spec(source), 12);
+  const std::vector<TokenId> ids{5, 399, 7, 130, 9, 2, 260, 1, 1, 77, 300, 4};
+  std::vector<TokenId> masked = ids;
+  std::fill_n(masked.begin(), 6, -100);
+  TokenBatch whole;
+  TokenBatch ending;
+  whole.add_row(ids, ids, 0);
+  ending.add_row(ids, masked, 0);
+
+  std::vector<float> scores;
+  const StepTotals weighted = totals_of(model, LastTargets(5, scores), shard, whole);
+  const StepTotals plain = totals_of(model, SftObjective(), shard, ending);
+  REQUIRE(scores.size() == 11);
+  CHECK(weighted.gradient_squares == Approx(4 * plain.gradient_squares).epsilon(1e-5));
+  CHECK(-std::reduce(scores.begin(), scores.end()) == Approx(weighted.loss).epsilon(1e-5));
+  CHECK(-std::reduce(scores.begin() + 5, scores.end()) == Approx(plain.loss).epsilon(1e-5));
+}
+
+}  // namespace
+}  // namespace finetune
