@@ -4,11 +4,13 @@
 #
 # usage: scripts/gpu-check.sh [--build DIR] [--report FILE] [--small]
 #        scripts/gpu-check.sh [--build DIR] --bundle DIR
+#        scripts/gpu-check.sh [--build DIR] --pytest [ARGUMENT...]
 #
 #   --build DIR    what scripts/build.sh --tests built (default: build, or else build-cuda12)
 #   --report FILE  default: gpu-check.txt
 #   --small        tiny models and no benchmark, for the virtual GPU
 #   --bundle DIR   run nothing, but make a folder whose copy of this script needs only the driver and the CUDA libraries
+#   --pytest       run instead the tests of the program that use cards. In a bundle this needs python3 with numpy
 #
 # The exit status is 0 when every check that could run passed, 1 when one failed, and 2 when none could start.
 set -euo pipefail
@@ -22,7 +24,7 @@ source "$root/scripts/lib/gpu_runs.sh"
 # Seconds for all the checks together, which leaves time to stop the last one.
 readonly budget=450
 
-build='' report=gpu-check.txt small=false bundle=''
+build='' report=gpu-check.txt small=false bundle='' pytest=false
 while (($#)); do
   case $1 in
     --build | --report | --bundle)
@@ -31,6 +33,7 @@ while (($#)); do
       shift
       ;;
     --small) small=true ;;
+    --pytest) pytest=true && shift && break ;;
     -h | --help) usage && exit ;;
     *) die "unknown argument $1; see --help" ;;
   esac
@@ -52,6 +55,10 @@ for file in "${bundled_programs[@]}"; do
 done
 if [[ -n $bundle ]]; then
   make_bundle "$build" "$bundle" "$work/staged"
+  exit
+fi
+if $pytest; then
+  run_pytest "$build" "$@"
   exit
 fi
 : >"$report" || die "choose another place for the report with --report"

@@ -9,32 +9,47 @@ import pytest
 
 import tiny_adapters
 import tiny_models
-from harness import BUILD, ROOT, CardReport, Program
+from harness import BUILD, ROOT, CardReport, Program, find_real_cards
 from runs import Trainer
 
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="also use PyTorch, real hub models and the CUDA 12 build")
+    parser.addoption(
+        "--device",
+        choices=["virtual", "cuda"],
+        default="virtual",
+        help="cuda runs only the tests that use cards, on this host's real ones",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--full"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("full")])
-        items[:] = [item for item in items if not item.get_closest_marker("full")]
+    real = config.getoption("--device") == "cuda"
+    waiting = set() if config.getoption("--full") else {"full"} if real else {"full", "slow_to_emulate"}
+
+    def is_wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        return not marks & waiting and ("cards" in marks or not real)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 @pytest.fixture(scope="session")
-def finetune():
+def finetune(request):
     """The program with no card in sight and the hub off. A test of the hub passes env={"HF_HUB_OFFLINE": None}."""
     if not (BUILD / "finetune").exists():
         pytest.fail(f"{BUILD}/finetune is missing; run scripts/build.sh or set FINETUNE_BUILD", pytrace=False)
     # Tests run side by side, so idle OpenMP threads must sleep rather than spin.
-    return Program(BUILD, env={"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "passive"})
+    env = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "passive"}
+    return Program(
+        BUILD, env=env, real_cards=find_real_cards() if request.config.getoption("--device") == "cuda" else ()
+    )
 
 
 @pytest.fixture
 def program(request, finetune):
-    """The program on the device that the test is parametrised with: "cpu", or virtual cards such as "1xT4"."""
+    """The program on the device that the test is parametrised with: "cpu", or cards such as "1xT4"."""
     return finetune if request.param == "cpu" else finetune.on_cards(request.param)
 
 

@@ -47,6 +47,7 @@ def test_resuming_in_the_middle_of_epoch_2_ends_with_the_same_bits(program, trai
     indirect=["program"],
     ids=str,
 )
+@pytest.mark.cards
 def test_a_two_gpu_checkpoint_resumes_elsewhere_and_still_matches_pytorch(finetune, program, train, memory):
     changes = {"precision": "fp32", "training": {"save_every": 3}, "memory": {"shard": "weights"}}
     first = rewind(train(finetune.on_cards("2xT4"), "ctrl", **changes), 3)

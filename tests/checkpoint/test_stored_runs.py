@@ -1,12 +1,14 @@
 """What users stored with an earlier release goes on as it would have then."""
 
+import json
 import shutil
+import zlib
 
 import numpy as np
 import pytest
 
 from harness import FIXTURES, case
-from resuming import files_in, reopen
+from resuming import checkpoints_of, files_in, reopen
 from runs import Run
 from tiny_models import read_rows
 
@@ -38,6 +40,19 @@ def test_a_stored_checkpoint_resumes(program, tmp_path, name):
     stderr = program.run("--config", run.config, "--set", f"device={program.device}").stderr
     assert "after step 3 of" in stderr and "warning" not in stderr
     assert_ends_as_it_did(run)
+
+
+def test_a_setting_that_is_newer_than_the_checkpoint_is_no_change(finetune, tmp_path):
+    run = stored("llama-adamw", tmp_path)
+    [folder] = checkpoints_of(run)
+    record = json.loads((folder / "checkpoint.json").read_text())
+    del record["config"]["data"]["overlong"]
+    (folder / "checkpoint.json").write_text(text := json.dumps(record))
+    sums = json.loads((folder / "checkpoint-checksums.json").read_text())
+    sums["checkpoint.json"] = {"bytes": len(text), "crc32": zlib.crc32(text.encode())}
+    (folder / "checkpoint-checksums.json").write_text(json.dumps(sums))
+    assert "data.overlong" in reopen(finetune, run, "data.overlong=drop", status=2).stderr
+    assert_ends_as_it_did(reopen(finetune, run))
 
 
 def test_rows_that_the_first_release_misread_go_on_corrected(finetune, tmp_path):

@@ -62,6 +62,7 @@ def test_after_bf16_training_the_matrices_are_the_very_ones_that_were_evaluated(
     assert nearest == {name: values.ndim == 2 for name, values in trained.items()}
 
 
+@pytest.mark.cards
 def test_the_pieces_of_two_cards_are_rounded_as_the_whole_is(finetune, train, tmp_path):
     small = write_bf16_model(tmp_path / "base", FAMILIES["llama"])
     changes = {"precision": "fp16", "memory": {"shard": "weights"}, "training": {"steps": 1}}

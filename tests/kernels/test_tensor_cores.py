@@ -2,9 +2,10 @@
 
 import pytest
 
-from runs import TOLERANCE, assert_same_course, only
+from harness import case
+from runs import TOLERANCE, assert_same_course, only, score
 from tiny_llamas import family
-from tiny_models import GPT2, draw_rows, write_model, write_rows
+from tiny_models import GPT2, draw_rows, read_rows, write_model, write_rows
 
 # Both have heads of 64. Only GPT-2 has dropout in its attention, and only Mistral a window and grouped queries.
 CONFIGS = {
@@ -14,16 +15,37 @@ CONFIGS = {
 
 
 @pytest.mark.parametrize(
-    "card, precision, name", [("1xT4", "fp16", "gpt2"), ("1xT4", "fp16", "mistral"), ("1xA100", "bf16", "mistral")]
+    "program, precision, name",
+    [case("1xT4", "fp16", "gpt2"), case("1xT4", "fp16", "mistral"), case("1xA100", "bf16", "mistral")],
+    indirect=["program"],
 )
-def test_training_matches_the_cpu(finetune, train, card_report, tmp_path, card, precision, name):
+def test_training_matches_the_cpu(finetune, program, train, tmp_path, precision, name):
     changes = {
         "model": write_model(tmp_path / "model", CONFIGS[name]),
         "data": only(write_rows(tmp_path / "rows.jsonl", draw_rows(CONFIGS[name], 9, seed=2))),
         "training": {"steps": 3, "batch_size": 3, "dropout": 0.1},
     }
-    run = train(finetune.on_cards(card, "--report", card_report.path), precision=precision, **changes)
+    run = train(program, precision=precision, **changes)
     assert_same_course(run, train(finetune, precision="fp32", **changes), TOLERANCE[precision])
-    (used,) = card_report.cards_used()
-    for kernel in ("strip_attention_kernel", "strip_query_gradient_kernel", "strip_key_gradient_kernel"):
-        assert any(kernel in launched for launched in used["kernels"])
+
+
+@pytest.mark.parametrize("card, precision", [("1xT4", "fp16"), ("1xA100", "bf16")])
+def test_all_of_attentions_arithmetic_is_on_tensor_cores(finetune, train, tmp_path, card, precision):
+    tokens, heads, head_size = 256, 2, 64
+    model = write_model(tmp_path / "model", CONFIGS["gpt2"] | {"n_positions": tokens})
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": list(range(tokens))}])
+    counters = tmp_path / "counters.jsonl"
+    program = finetune.on_cards(card, "--fast", "--counters", counters, check_memory=False)
+    score(program, model, rows, "--precision", precision)
+    changes = {"training": {"steps": 1, "batch_size": 1}, "memory": {"recompute": "none"}}
+    train(program, model=model, data=only(rows), precision=precision, **changes)
+    # cuBLAS is not counted, so these are of attention alone, in units of one GEMM over the causal half of the scores.
+    one_gemm = heads * head_size * tokens * (tokens + 1)
+    forward, both = (
+        sum(kernel["tensor_core_flops"] for kernel in line["kernels"].values()) / one_gemm
+        for line in read_rows(counters)
+    )
+    # The scores and the output; then the scores and their gradient in each of two passes, dq, dk and dv. The tiles on
+    # the diagonal are computed whole.
+    assert 2 <= forward < 2 * 1.2
+    assert 7 <= both - forward < 7 * 1.2

@@ -54,6 +54,7 @@ def test_fine_tuning_on_shakespeare_lowers_the_held_out_loss_and_writes_speeches
 
 
 @pytest.mark.parametrize("gpus", ["1xT4", "1xP100"])
+@pytest.mark.cards
 def test_fp16_on_a_card_follows_the_cpu(finetune, train, distilgpt2, gpus):
     card = finetune.on_cards(gpus, "--fast", check_memory=False)
     changes = {

@@ -1,12 +1,15 @@
-"""The plan is the run: memory is allocated once, and never more than was planned."""
+"""The plan is the run: memory is allocated once, and the card sees what was planned."""
 
 import dataclasses
+import json
 import sys
 
+import numpy as np
 import pytest
 
-from harness import FIXTURES, ROOT
-from runs import assert_trained_like_pytorch, only
+from harness import FIXTURES, ROOT, CardReport
+from runs import assert_trained_like_pytorch, merged, only
+from tiny_llamas import family
 from tiny_models import write_rows
 
 # Runs a command and ends stderr with its peak resident KiB. A child of pytest itself would start at pytest's peak.
@@ -18,9 +21,8 @@ MEASURE = (
 
 def assert_kept_to_the_plan(run, cards):
     assert len(cards) == run.summary["world_size"]
-    assert 0 < run.summary["peak_bytes"] <= run.summary["planned_bytes"]
     for card in cards:
-        assert card["peak_bytes"] <= run.summary["planned_bytes"]
+        assert card["peak_bytes"] == run.summary["planned_bytes"]
         assert card["allocations_after_first_launch"] == 0
 
 
@@ -42,6 +44,47 @@ def test_a_card_sees_what_plan_foretold(finetune, train, card_report, gpus, prec
     plan = finetune.json("plan", "--config", run.config, "--gpus", gpus, "--json")
     # `plan` reads no data, so it allows for rows of full length. The longest of these is.
     assert plan["device_bytes"] == run.summary["planned_bytes"]
+
+
+# ZeRO's arithmetic, in bytes on a card for each parameter: 2 of fp16 weights, 4 of gradients, and 12 of master weights
+# and moments. Whatever is sharded is divided by the two cards.
+@pytest.mark.parametrize(
+    "changes, expected",
+    [
+        ({"memory": {"shard": "none"}}, 2 + 4 + 12),
+        ({"memory": {"shard": "optimizer"}}, 2 + 4 + 12 / 2),
+        ({"memory": {"shard": "gradients"}}, 2 + (4 + 12) / 2),
+        ({"memory": {"shard": "weights"}}, (4 + 12) / 2),  # fp16 weights exist only while they are gathered
+        ({"memory": {"shard": "none", "offload": "optimizer"}}, 2 + 4),
+        ({"memory": {"shard": "none"}, "optimizer": {"name": "adamw8bit"}}, 2 + 4 + 4 + 2),
+        ({"memory": {"shard": "none"}, "lora": {"rank": 1}}, 2),
+        ({"memory": {"shard": "none"}, "lora": {"rank": 1, "base": "nf4"}}, 4.5 / 8),
+    ],
+    ids=str,
+)
+def test_each_further_parameter_costs_a_card_what_zero_says(finetune, train, tmp_path, changes, expected):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2]}] * 2)
+
+    def measure(layers):
+        (model := tmp_path / f"model-{layers}").mkdir()
+        (model / "config.json").write_text(json.dumps(family("Llama", layers, 512, 8, 8, 512, 2)))
+        report = CardReport(model / "cards.jsonl")
+        program = finetune.on_cards("2xT4", "--no-execute", "--report", report.path, check_memory=False)
+        settings = merged({"memory": {"offload": "none"}, "training": {"steps": 1, "save_minutes": 0}}, changes)
+        run = train(program, model=model, init="random", precision="fp16", data=only(rows), **settings)
+        return np.array([report.cards_used()[0]["peak_bytes"], run.summary["parameters"]])
+
+    more_bytes, more_parameters = measure(4) - measure(2)
+    # The margin is for the activations, the adapters, the norms and the scales of 8-bit state.
+    assert more_bytes / more_parameters == pytest.approx(expected, abs=0.12)
+
+
+def test_a_card_keeps_to_a_limit_that_the_usual_layout_would_pass(finetune, train, card_report):
+    program = finetune.on_cards("1xT4", "--report", card_report.path, check_memory=False)
+    train(program, precision="fp32")
+    limit = card_report.cards_used()[0]["peak_bytes"] - 100_000
+    assert_trained_like_pytorch(finetune, train(program, precision="fp32", memory={"limit_gib": limit / 2**30}))
+    assert card_report.cards_used()[1]["peak_bytes"] <= limit
 
 
 def test_a_failed_allocation_is_reported(finetune, train):

@@ -1,8 +1,10 @@
 """The samples of a run are what `generate` writes, before and after."""
 
+import json
+
 import pytest
 
-from harness import case
+from harness import case, on
 from runs import generate, only
 from tiny_models import write_rows
 
@@ -37,3 +39,13 @@ def test_with_chat_data_a_prompt_is_a_message(finetune, train, models, tmp_path)
     run = train(finetune, "llama", data=data, lora={}, training={"sample_prompts": PROMPTS, "sample_tokens": 5})
     base = [models / "llama", "--chat"]
     assert_samples_like_generate(finetune, run, base, [*base, "--adapter", run.adapter])
+
+
+@on("cpu", "2xT4")
+def test_the_device_applies_the_models_penalties_and_bans(finetune, program, train, gpt2_copy):
+    plain = generate(finetune, gpt2_copy, prompt=PROMPTS[0], tokens=5)["token_ids"]
+    settings = {"repetition_penalty": 1.7, "no_repeat_ngram_size": 2, "suppress_tokens": plain[:1]}
+    (gpt2_copy / "generation_config.json").write_text(json.dumps(settings))
+    training = {"steps": 1, "sample_prompts": PROMPTS, "sample_tokens": 5}
+    run = train(program, model=gpt2_copy, precision="fp32", training=training)
+    assert_samples_like_generate(finetune, run, [gpt2_copy], [run.model])

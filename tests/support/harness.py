@@ -1,9 +1,10 @@
-"""Runs the built program the way a user's shell would, on the CPU or on virtual cards."""
+"""Runs the built program the way a user's shell would, on the CPU, on virtual cards or on real ones."""
 
 import contextlib
 import dataclasses
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -29,6 +30,7 @@ class Program:
     launcher: tuple = ()
     env: dict = dataclasses.field(default_factory=dict)
     device: str = "cpu"
+    real_cards: tuple = ()  # their compute capabilities, under --device cuda
 
     def start(self, *args, env=None, cwd=None, executable="finetune", stdin=subprocess.DEVNULL):
         """Starts the program as the leader of its own process group, with its output piped."""
@@ -60,16 +62,29 @@ class Program:
         return dataclasses.replace(self, env={**self.env, **variables})
 
     def on_cards(self, gpus, *flags, check_memory=True):
-        """The program on virtual cards such as "2xT4". `flags` go to scripts/virtual-gpu.sh."""
+        """The program on virtual cards such as "2xT4". `flags` go to scripts/virtual-gpu.sh.
+
+        Under --device cuda, as many real cards stand in for them."""
+        env = {**self.env, "CUDA_VISIBLE_DEVICES": None, "FINETUNE_CHECK_MEMORY": "1" if check_memory else None}
+        if self.real_cards:
+            return Program(self.build, env=env | {"CUDA_VISIBLE_DEVICES": self.stand_ins(gpus, flags)}, device="cuda")
         build = BUILD_CUDA12 if gpus.endswith(OLD_CARDS) else self.build
         if not (build / CUDA_MODULE).exists():
             pytest.skip(f"{build.name}/ has no CUDA back end")
-        return Program(
-            build,
-            launcher=virtual_gpu(gpus, *flags),
-            env={**self.env, "CUDA_VISIBLE_DEVICES": None, "FINETUNE_CHECK_MEMORY": "1" if check_memory else None},
-            device="cuda",
-        )
+        return Program(build, launcher=virtual_gpu(gpus, *flags), env=env, device="cuda")
+
+    def stand_ins(self, gpus, flags):
+        count, name = gpus.split("x")
+        chosen = self.real_cards[: int(count)]
+        if set(flags) - {"--fast"}:
+            pytest.skip("needs the virtual GPU")
+        if len(chosen) < int(count):
+            pytest.skip(f"needs {count} cards")
+        # A test names a T4 for any card, an A100 for bf16, and an older card for code without tensor cores.
+        if (name == "A100" and min(chosen) < 80) or (name in OLD_CARDS and max(chosen) >= 75):
+            pytest.skip(f"needs a card like the {name}")
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(len(chosen))))
+        return ",".join(visible.split(",")[: len(chosen)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,6 +98,12 @@ class CardReport:
         return [card for line in lines for card in json.loads(line)["devices"] if card["launches"] > 0]
 
 
+def find_real_cards():
+    """The compute capability of each card that the build can open."""
+    listing = Program(BUILD).run("[cards]", env={"FINETUNE_TEST_DEVICE": "cuda"}, executable="operations_tests")
+    return tuple(int(number) for number in re.findall(r"(?m)^card .*, sm_(\d+),", listing.stdout))
+
+
 def virtual_gpu(gpus, *flags):
     return ROOT / "scripts/virtual-gpu.sh", "--gpus", gpus, *flags, "--"
 
@@ -93,8 +114,11 @@ def on(*devices):
 
 
 def case(device, *values, full=False):
-    """Parameters that start with a device. Those for a card that needs the CUDA 12 build run only with --full."""
-    return pytest.param(device, *values, marks=[pytest.mark.full] if full or device.endswith(OLD_CARDS) else [])
+    """Parameters that start with a device. The emulator takes `full` ones, and old cards, only with --full."""
+    marks = [] if device == "cpu" else [pytest.mark.cards]
+    if full or device.endswith(OLD_CARDS):
+        marks.append(pytest.mark.slow_to_emulate)
+    return pytest.param(device, *values, marks=marks)
 
 
 def finish(process, status=0):

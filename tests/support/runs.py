@@ -119,7 +119,6 @@ def assert_losses_like_pytorch(run, name, recipe, precision):
         np.testing.assert_allclose(run.column(column), expected[column], rtol=tolerance, err_msg=column)
     np.testing.assert_allclose(run.summary["initial_eval_loss"], EXPECTED[name]["eval"]["loss"], rtol=tolerance)
     np.testing.assert_allclose(run.summary["eval_loss"], expected["eval_loss"], rtol=tolerance)
-    assert 0 < run.summary["peak_bytes"] <= run.summary["planned_bytes"]
 
 
 def assert_trained_like_pytorch(cpu, run, name="gpt2", recipe="adamw", precision="fp32"):

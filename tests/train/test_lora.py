@@ -69,6 +69,7 @@ def test_other_precisions_and_cards_match_peft(program, adapt, models, name, pre
         ("weights", "optimizer", "fp16", "llama-sparse-lora"),
     ],
 )
+@pytest.mark.cards
 def test_every_layout_on_two_cards_matches_peft(finetune, adapt, models, shard, offload, precision, name):
     layout = {"shard": shard, "offload": offload}
     run = adapt(finetune.on_cards("2xT4"), name, precision=precision, memory=layout)

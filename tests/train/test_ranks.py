@@ -1,12 +1,15 @@
 """Several ranks, in every layout, give PyTorch's single-device results."""
 
 import itertools
+import re
 
 import pytest
 
 from harness import case, on
+from resuming import assert_same_ending
 from runs import EXPECTED, TOLERANCE, assert_same_course, assert_trained_like_pytorch, only
-from tiny_models import read_rows, write_rows
+from tiny_llamas import FAMILIES
+from tiny_models import draw_rows, read_rows, write_model, write_rows
 
 SHARDS = ["none", "optimizer", "gradients", "weights"]
 OFFLOADS = ["none", "optimizer"]
@@ -81,6 +84,22 @@ def test_the_same_layout_twice_gives_the_same_bits(program, train, shard, offloa
 def test_mpi_ranks_twice_give_the_same_bits(mpirun, train):
     first, second = (train(mpirun(3), "ctrl", memory={"shard": "weights"}) for _ in range(2))
     assert first.bits() == second.bits()
+
+
+@pytest.mark.parametrize("changes", [{}, {"lora": {"rank": 2}}], ids=str)
+def test_a_head_that_takes_several_slices_of_tokens_stays_whole_if_there_is_room(mpirun, train, tmp_path, changes):
+    # So many tokens in a micro-batch always need several slices.
+    rows = write_rows(tmp_path / "rows.jsonl", draw_rows(FAMILIES["llama"] | {"vocab_size": 9}, 120, seed=2))
+    model = write_model(tmp_path / "model", FAMILIES["llama"] | {"vocab_size": 2000})
+    settings = {"model": model, "data": only(rows), "profile": True, **changes}
+    settings["training"] = {"steps": 2, "batch_size": 120, "micro_batch_size": 60}
+    roomy = train(mpirun(2), memory={"shard": "weights"}, **settings)
+    limit = (roomy.summary["planned_bytes"] - 1000) / 2**30
+    tight = train(mpirun(2), memory={"shard": "weights", "limit_gib": limit}, **settings)
+    # Each gather starts by copying the rank's own shard.
+    roomy_copies, tight_copies = (int(re.search(r"\n  copy +(\d+)", run.stderr)[1]) for run in (roomy, tight))
+    assert roomy_copies < tight_copies
+    assert_same_ending(roomy, tight)
 
 
 @on("2xT4")

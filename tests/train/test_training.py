@@ -7,7 +7,7 @@ import pytest
 
 from harness import case, on
 from recipes import RUNS
-from runs import EXPECTED, TOLERANCE, assert_same_course, assert_trained_like_pytorch, only
+from runs import EXPECTED, TOLERANCE, assert_same_course, assert_trained_like_pytorch, only, score
 from tiny_models import CONFIGS, read_safetensors, write_rows
 
 
@@ -91,12 +91,22 @@ def test_an_epoch_visits_every_row_once_in_an_order_set_by_the_seed(finetune, tr
     assert order == repeated != reseeded
 
 
-def test_held_out_rows_are_not_trained_on(finetune, train, tmp_path):
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_held_out_rows_are_scored_and_never_trained_on(finetune, train, models, tmp_path, shuffle):
+    # Each row has a token of its own. With an untied head and no decay, only training on it moves its embedding.
     rows = [{"input_ids": [token] * 10} for token in range(20)]
-    data = only(write_rows(tmp_path / "rows.jsonl", rows), eval_fraction=0.25)
-    run = train(finetune, data=data, training={"steps": None, "epochs": 1, "batch_size": 4})
-    assert run.column("tokens") == [4 * 9, 4 * 9, 4 * 9, 3 * 9]
-    assert math.isfinite(run.summary["eval_loss"])
+    data = only(write_rows(tmp_path / "rows.jsonl", rows), eval_fraction=0.25, shuffle=shuffle)
+    training = {"steps": None, "epochs": 2, "batch_size": 4}
+    run = train(finetune, "llama", data=data, training=training, optimizer={"weight_decay": 0})
+    before, after = (
+        read_safetensors(folder / "model.safetensors")["model.embed_tokens.weight"]
+        for folder in (models / "llama", run.model)
+    )
+    untouched = [row for token, row in enumerate(rows) if np.array_equal(before[token], after[token])]
+    assert len(untouched) == 5
+    held_out = write_rows(tmp_path / "held-out.jsonl", untouched)
+    for model, key in ((models / "llama", "initial_eval_loss"), (run.model, "eval_loss")):
+        assert score(finetune, model, held_out)["loss"] == pytest.approx(run.summary[key], rel=1e-5)
 
 
 @pytest.mark.parametrize("name", ["gpt2", "ctrl"])

@@ -4,6 +4,7 @@
 #include "core/error.hpp"
 #include "data/examples/message.hpp"
 #include "data/examples/tool_calls.hpp"
+#include "data/readers/literal.hpp"
 
 namespace finetune {
 namespace {

@@ -29,10 +29,10 @@ std::string describe(const Device& device) {
 }
 
 std::string describe(const std::string& kernel, const ptx::Counters& counters) {
-  return format(R"("%s": {"launches": %lu, "instructions": %lu, "global_bytes": %lu, "global_sectors": %lu, )"
-                R"("shared_accesses": %lu, "shared_replays": %lu})",
-                kernel.c_str(), counters.launches, counters.instructions, counters.global_bytes,
-                counters.global_sectors, counters.shared_accesses, counters.shared_replays);
+  return format(R"("%s": {"tensor_core_flops": %lu, "launches": %lu, "instructions": %lu, "global_bytes": %lu, )"
+                R"("global_sectors": %lu, "shared_accesses": %lu, "shared_replays": %lu})",
+                kernel.c_str(), counters.tensor_core_flops, counters.launches, counters.instructions,
+                counters.global_bytes, counters.global_sectors, counters.shared_accesses, counters.shared_replays);
 }
 
 // One write, so that the lines of several processes do not mix.

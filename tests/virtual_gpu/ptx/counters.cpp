@@ -66,6 +66,7 @@ void Counters::add_request(const Instruction& instruction, const Lanes<uint64_t>
 Counters& Counters::operator+=(const Counters& other) {
   launches += other.launches;
   instructions += other.instructions;
+  tensor_core_flops += other.tensor_core_flops;
   global_bytes += other.global_bytes;
   global_sectors += other.global_sectors;
   shared_accesses += other.shared_accesses;

@@ -15,6 +15,7 @@ struct Counters {
 
   uint64_t launches = 0;
   uint64_t instructions = 0;  // Of PTX, once for each warp that reaches them.
+  uint64_t tensor_core_flops = 0;
   uint64_t global_bytes = 0;
   uint64_t global_sectors = 0;
   uint64_t shared_accesses = 0;  // Passes over the banks, replays included.

@@ -52,6 +52,7 @@ void decode_ldmatrix(Decoder& decoder) {
 template <class Format, int kDepth>
 void multiply_accumulate(Warp& warp, const Instruction& instruction, Mask active) {
   require_full_warp(warp, instruction, active);
+  if (Counters* counters = warp.block->counters()) counters->tensor_core_flops += uint64_t{2} * 16 * 8 * kDepth;
   const Register* places = instruction.operands.data() + 4;
   // Register order makes each 8 by 8 tile a row-major array of 64 halves.
   const auto read_tile = [&] {
