@@ -32,6 +32,8 @@ TINY = {
     "mistral": ("mistral", "llama2", NO_SYSTEM_TEMPLATE, dict(sliding_window=30, head_dim=8)),
     "qwen2": ("qwen2", "qwen2", CHAT_TEMPLATE, {}),
     "qwen3": ("qwen3", "qwen2", CHAT_TEMPLATE, dict(head_dim=32)),
+    "smollm3": ("smollm3", "llama3", CHAT_TEMPLATE, {}),
+    "granite": ("granite", "llama3", None, {}),
 }
 
 

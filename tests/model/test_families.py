@@ -1,4 +1,4 @@
-"""Llama, Mistral, Qwen2 and Qwen3 give PyTorch's numbers, and what is not implemented is refused."""
+"""The Llama-like families give PyTorch's numbers, and what is not implemented is refused."""
 
 import json
 import math
@@ -28,6 +28,8 @@ def test_training_matches_pytorch(finetune, program, train, name, precision):
     [
         case("cpu", "qwen3", "fp32", {"recompute": "full"}),
         case("cpu", "llama", "bf16", {"recompute": 1}),
+        case("2xT4", "granite", "fp16", {"shard": "weights", "recompute": "full"}),
+        case("cpu", "smollm3", "fp32", {"recompute": 2}),
         case("1xP100", "qwen3", "fp16", {}),
         case("1xA100", "qwen3", "bf16", {}, full=True),
         case("2xT4", "llama", "fp16", {"shard": "weights", "recompute": "full"}),
@@ -87,6 +89,8 @@ def test_config_json_reads_the_same_in_the_form_of_transformers_5(finetune, mode
         ("llama", {"quantization_config": {"quant_method": "gptq", "bits": 4}}, "quantization_config"),
         ("qwen2", {"use_sliding_window": True}, "use_sliding_window"),
         ("qwen3", {"layer_types": ["full_attention", "sliding_attention"]}, "layer_types"),
+        ("smollm3", {"use_sliding_window": True, "sliding_window": 4}, "use_sliding_window"),
+        ("smollm3", {"no_rope_layers": [1, 0]}, "no_rope_layers"),
         ("qwen2", {"tie_word_embeddings": False}, "lm_head.weight"),
     ],
 )
