@@ -6,11 +6,10 @@ import re
 import pytest
 
 from data_reading import DataReader, chat, json_lines
+from harness import ROOT
 from hub_server import serving_hub
 from resuming import assert_same_ending, files_in, reopen, rewind, saving
 from runs import Run
-from tickets import exact_answers, ticket_chats
-from tiny_models import write_rows
 
 DATA = {
     "chats.jsonl": json_lines(*(chat(f"Is it {hour}?", "The lamp is lit.") for hour in range(120))),
@@ -105,12 +104,11 @@ def test_a_resumed_run_keeps_its_commit_when_the_hubs_branch_moves(finetune, tra
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    "section", [{}, {"lora": {"rank": 16}, "optimizer": {"learning_rate": 2e-4}}], ids=["every weight", "LoRA"]
-)
-def test_the_defaults_teach_a_real_model_a_task(finetune, smollm2, tmp_path, section):
-    chats = ticket_chats(230)
-    data = {"train": write_rows(tmp_path / "chats.jsonl", chats[:200])}
-    run = run_with(finetune, tmp_path / "run", {"model": smollm2, "data": data, "threads": None} | section)
-    result = ["--model", smollm2, "--adapter", run.adapter] if section else ["--model", run.model]
-    assert exact_answers(finetune, result, chats[200:]) >= 28
+@pytest.mark.parametrize("section", [{}, {"lora": {"rank": 16}}], ids=["every weight", "LoRA"])
+def test_200_short_chats_get_the_144_steps_that_teach_them(finetune, smollm2, tmp_path, section):
+    """benchmarks/default_quality.py takes those steps, which is too slow for a test."""
+    data = {"train": ROOT / "configs/tutorial/tickets.jsonl"}
+    config = tmp_path / "run.json"
+    config.write_text(json.dumps({"model": smollm2, "data": data, "output": "output"} | section, default=str))
+    assert "in 48 steps an epoch" in finetune.run("data", "--config", config).stdout
+    assert '"epochs": 3' in finetune.run("init", "--model", smollm2, "--data", data["train"]).stdout
