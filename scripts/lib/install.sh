@@ -45,13 +45,16 @@ install_test_packages() {
   install_packages "${build_packages[@]}" openmpi-bin libopenmpi-dev patchelf "${for_virtual_gpu[@]}"
 }
 
+install_pip() {
+  [[ ! -x $venv/bin/pip ]] || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+  say "Creating a Python environment in $venv"
+  python3 -m venv --clear "$venv"
+}
+
 # install_python NAME...: the packages of requirements/NAME.txt, into $venv.
 install_python() {
-  if [[ ! -x $venv/bin/pip ]]; then
-    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
-    say "Creating a Python environment in $venv"
-    python3 -m venv --clear "$venv"
-  fi
+  install_pip
   local name wanted
   for name in "$@"; do
     wanted=$root/requirements/$name.txt
@@ -86,7 +89,7 @@ install_conda() {
 install_nccl() {
   local folder=$cache/nccl-cuda$1
   if [[ ! -e $folder/nvidia/nccl/include/nccl.h ]]; then
-    install_python
+    install_pip
     say "Installing NCCL with pip into $folder"
     "$venv/bin/pip" install --quiet --upgrade --target "$folder" "nvidia-nccl-cu$1>=2.27,<3" >&2 || return
   fi
