@@ -49,7 +49,7 @@ void read(std::string_view input) {
   write_checksums(scratch(), checksums);
   if (parts.size() > 3) put(kChecksumsFile, parts[3]);
 
-  const CheckpointReader reader(scratch(), job);
+  const CheckpointReader reader(scratch(), job.model, config.optimizer.rule.kind, job.base_weights(), config.seed);
   const CheckpointRecord& record = reader.record();
   changed_setting(record.identity.config, job.config.resolved);
   changed_input(record.identity,

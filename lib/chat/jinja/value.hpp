@@ -147,6 +147,7 @@ class Heap {
 
   template <class Item>
   std::span<Item> allocate(size_t count) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): the items may well be pointers.
     auto* first = static_cast<Item*>(allocate_bytes(count, sizeof(Item), alignof(Item)));
     std::uninitialized_default_construct_n(first, count);
     return {first, count};

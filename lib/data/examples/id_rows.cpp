@@ -73,7 +73,7 @@ class IdRowReader {
   Numbers take_for_each_id(std::string_view field) {
     Numbers numbers = take_numbers(field);
     const Json& given = row_.peek(field);
-    if (numbers.size() == ids_.size() || given.is_null() || given == "") return numbers;
+    if (numbers.size() == ids_.size() || given.is_null() || given == Json("")) return numbers;
     throw InputError("{}: has {} input_ids but {} {}; give one for each id{}", row_.where(), ids_.size(),
                      numbers.size(), field, field == "labels" ? ", and -100 to skip one" : "");
   }

@@ -176,8 +176,9 @@ Value padded(const Call& call) {
   const std::int64_t spare = std::max(width->as_integer(), length(call.self)) - length(call.self);
   const std::int64_t half = spare / 2 + (spare & width->as_integer() & 1);
   const std::int64_t before = kSides == Ends::both ? half : kSides == Ends::left ? spare : 0;
+  const Value fill = filler ? *filler : Value::text(" ");
   const auto padding = [&](std::int64_t count) {
-    return apply(call.heap, Operator::multiply, filler ? *filler : Value::text(" "), Value::integer(count)).as_text();
+    return apply(call.heap, Operator::multiply, fill, Value::integer(count)).as_text();
   };
   return call.heap.text(call.heap.text(padding(before), call.self.as_text()).as_text(), padding(spare - before));
 }
