@@ -6,6 +6,8 @@
 #   --gpus CARDS          T4 (the default), 2xP100, T4,A100 or none; from K80, P100, V100, T4, A100, Orin, L4, H100
 #   --fast                skip the slow checks: shared-memory races and the order of streams
 #   --no-execute          validate launches, products and collectives without computing them
+#   --no-epilogues        cuBLASLt offers no algorithm on any card, as it otherwise does from Ampere on
+#   --wrong NAME          spoil the results of the kernels, or of cublasGemmEx or cublasLtMatmul, whose name holds NAME
 #   --report FILE         append a line of JSON for each process that used CUDA
 #   --counters FILE       the same, with each kernel's instructions, memory traffic and bank conflicts
 #   --driver VERSION      the newest CUDA that the driver supports, such as 11.2 (default 13.0), or none
@@ -28,7 +30,7 @@ require() { [[ $2 =~ ^($3)$ ]] || die "$1 takes $4, not '$2'"; }
 
 export VIRTUAL_GPU_CARDS=T4 VIRTUAL_GPU_FAST=0 VIRTUAL_GPU_NO_EXECUTE=0 VIRTUAL_GPU_HANG_P2P=0
 export VIRTUAL_GPU_REPORT='' VIRTUAL_GPU_COUNTERS='' VIRTUAL_GPU_DRIVER='' VIRTUAL_GPU_PEER_WAIT=''
-export VIRTUAL_GPU_FAIL_ALLOCATION='' VIRTUAL_GPU_HANG_COLLECTIVE=''
+export VIRTUAL_GPU_FAIL_ALLOCATION='' VIRTUAL_GPU_HANG_COLLECTIVE='' VIRTUAL_GPU_NO_EPILOGUES=0 VIRTUAL_GPU_WRONG=''
 card='([0-9]+x)?(K80|P100|V100|T4|A100|Orin|L4|H100)'
 while (($#)); do
   option=$1 value=${2:-}
@@ -36,7 +38,14 @@ while (($#)); do
   case $option in
     --) break ;;
     --fast) VIRTUAL_GPU_FAST=1 ;;
-    --no-execute) VIRTUAL_GPU_NO_EXECUTE=1 ;;
+    # With nothing computed, finetune would rightly refuse the card.
+    --no-execute) export VIRTUAL_GPU_NO_EXECUTE=1 FINETUNE_SELF_CHECK=0 ;;
+    --no-epilogues) VIRTUAL_GPU_NO_EPILOGUES=1 ;;
+    --wrong)
+      require "$option" "$value" '[A-Za-z].*' "part of the name of a kernel or a GEMM"
+      VIRTUAL_GPU_WRONG=$value
+      shift
+      ;;
     --hang-p2p) VIRTUAL_GPU_HANG_P2P=1 ;;
     --gpus)
       require "$option" "$value" "none|$card(,$card)*" "cards such as 2xT4, of those that --help lists"

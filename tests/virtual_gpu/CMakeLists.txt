@@ -49,7 +49,8 @@ set(hot_sources
     ptx/syntax.cpp ptx/warp.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
 add_library(virtual_gpu SHARED ${hot_sources}
-    api/cublas.cpp api/nccl.cpp api/runtime_copies.cpp api/runtime_device.cpp api/runtime_launch.cpp
+    api/cublas.cpp api/cublas_lt.cpp api/gemm.cpp api/nccl.cpp
+    api/runtime_copies.cpp api/runtime_device.cpp api/runtime_launch.cpp
     api/runtime_memory.cpp api/runtime_streams.cpp
     common/cards.cpp common/fault.cpp common/settings.cpp
     device/fat_binary.cpp device/host_transfers.cpp device/machine.cpp device/memory.cpp device/modules.cpp
@@ -85,6 +86,7 @@ endfunction()
 foreach(major IN LISTS cuda_majors)
   add_stand_in(cudart ${major} api/versioned_runtime.cpp)
   add_stand_in(cublas ${major} api/versioned_cublas.cpp)
+  add_stand_in(cublasLt ${major} api/versioned_cublas_lt.cpp)
 endforeach()
 add_stand_in(nccl 2 api/versioned_nccl.cpp)
 file(GENERATE OUTPUT preload.txt CONTENT "${preload}$<TARGET_FILE:virtual_gpu>\n")

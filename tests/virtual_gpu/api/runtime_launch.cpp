@@ -113,7 +113,7 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
       std::memcpy(&launch.parameters[offset], *arguments++, bytes);
     launch.memory = &machine.memory;
     launch.device = current_device();
-    launch.slow_checks = settings().slow_checks;
+    launch.slow_checks = settings().tracks_footprints();
     launch.before_touching_host_memory = [&](const Allocation& pinned) {
       machine.host_transfers.finish_overlapping(Range::of(pinned.storage, pinned.bytes));
     };
@@ -124,7 +124,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
       ++launch.counters->launches;
     }
     const bool runs = settings().execute && !machine.timeline.is_stalled(machine.timeline.catch_up(stream));
-    machine.timeline.submit(stream, name, runs ? ptx::run_grid(launch) : Footprint{});
+    Footprint footprint = runs ? ptx::run_grid(launch) : Footprint{};
+    machine.spoil_if_wrong(kernel.code.name, footprint.writes, current_device());
+    machine.timeline.submit(stream, name, std::move(footprint));
     return cudaSuccess;
   });
 }

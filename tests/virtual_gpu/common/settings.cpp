@@ -70,6 +70,8 @@ Settings read_settings() {
   read.cards = visible_cards();
   read.execute = number_variable("VIRTUAL_GPU_NO_EXECUTE", 0) == 0;
   read.slow_checks = number_variable("VIRTUAL_GPU_FAST", 0) == 0;
+  read.epilogues = number_variable("VIRTUAL_GPU_NO_EPILOGUES", 0) == 0;
+  read.wrong = variable("VIRTUAL_GPU_WRONG");
   read.report_path = variable("VIRTUAL_GPU_REPORT");
   read.counters_path = variable("VIRTUAL_GPU_COUNTERS");
   read.driver_version = static_cast<int>(number_variable("VIRTUAL_GPU_DRIVER", 13000));

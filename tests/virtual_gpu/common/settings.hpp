@@ -15,9 +15,13 @@ struct VisibleCard {
 };
 
 struct Settings {
+  bool tracks_footprints() const { return slow_checks || !wrong.empty(); }
+
   std::vector<VisibleCard> cards;  // After CUDA_VISIBLE_DEVICES.
   bool execute = true;
   bool slow_checks = true;
+  bool epilogues = true;
+  std::string wrong;  // Part of the name of the kernels or GEMMs whose results are spoiled.
   std::string report_path;
   std::string counters_path;
   int driver_version = 0;          // As cudaDriverGetVersion gives it.

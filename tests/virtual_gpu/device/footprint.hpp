@@ -27,6 +27,7 @@ class RangeSet {
   // Sorts and merges. Both sets need it before first_common_byte.
   void normalize();
   std::optional<uint64_t> first_common_byte(const RangeSet& other) const;
+  const std::vector<Range>& ranges() const { return ranges_; }
 
  private:
   std::vector<Range> ranges_;

@@ -67,17 +67,28 @@ class AsFloats {
 
 }  // namespace
 
-void host_gemm(float alpha, const HostMatrix& a, const HostMatrix& b, float beta, const HostMatrix& c) {
+void host_gemm(float alpha, const HostMatrix& a, const HostMatrix& b, float beta, const HostMatrix& c,
+               const std::optional<HostMatrix>& bias, const HostMatrix& d) {
   static Sgemm* const sgemm = load_sgemm();
   AsFloats left(a, true);
   AsFloats right(b, true);
-  AsFloats product(c, beta != 0);
+  const size_t size = size_of(d.element);
+  for (size_t column = 0; beta != 0 && c.data != d.data && column < static_cast<size_t>(d.columns); ++column) {
+    std::copy_n(c.data + column * c.leading * size, d.rows * size, d.data + column * d.leading * size);
+  }
+  AsFloats product(d, beta != 0);
   const int depth = a.transposed ? a.rows : a.columns;
   const int left_leading = left.leading();
   const int right_leading = right.leading();
   const int product_leading = product.leading();
   sgemm(a.transposed ? "T" : "N", b.transposed ? "T" : "N", &c.rows, &c.columns, &depth, &alpha, left.data(),
         &left_leading, right.data(), &right_leading, &beta, product.data(), &product_leading);
+  if (bias) {
+    AsFloats added(*bias, true);
+    for (size_t column = 0; column < static_cast<size_t>(d.columns); ++column) {
+      for (int row = 0; row < d.rows; ++row) product.data()[column * product_leading + row] += added.data()[row];
+    }
+  }
   product.write_back();
 }
 

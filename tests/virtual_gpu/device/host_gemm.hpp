@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace virtual_gpu {
 
@@ -19,7 +20,8 @@ struct HostMatrix {
   bool transposed;
 };
 
-// c = alpha a b + beta c, where c is not read if beta is zero.
-void host_gemm(float alpha, const HostMatrix& a, const HostMatrix& b, float beta, const HostMatrix& c);
+// d = alpha a b + beta c, plus `bias` in every column. c may be d, and is not read if beta is zero.
+void host_gemm(float alpha, const HostMatrix& a, const HostMatrix& b, float beta, const HostMatrix& c,
+               const std::optional<HostMatrix>& bias, const HostMatrix& d);
 
 }  // namespace virtual_gpu

@@ -27,6 +27,16 @@ std::byte* Machine::reach(const std::string& what, const void* pointer, size_t b
   return memory.require(what, pointer, bytes, device);
 }
 
+void Machine::spoil_if_wrong(std::string_view name, const RangeSet& written, int device) {
+  if (settings().wrong.empty() || name.find(settings().wrong) == std::string_view::npos) return;
+  RangeSet merged = written;
+  merged.normalize();
+  for (const auto [begin, end] : merged.ranges()) {
+    std::byte* bytes = reach("a wrong result", reinterpret_cast<void*>(begin), end - begin, device);
+    for (size_t at = 2; at + 1 < end - begin; at += 4) bytes[at] ^= std::byte{0x10};
+  }
+}
+
 MachineLock::MachineLock() : lock_(mutex()) {
   if (the_machine == nullptr) {
     the_machine = new Machine;

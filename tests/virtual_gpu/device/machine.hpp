@@ -40,10 +40,14 @@ struct Machine {
   HostTransfers host_transfers;
   int64_t allocation_attempts = 0;
   int64_t host_waits = 0;  // For work that the host did not already know to be over.
+  int64_t gemms = 0;
   std::map<std::string, ptx::Counters> kernel_counters;
 
   // Like Memory::require, for device work that is about to use the bytes.
   std::byte* reach(const std::string& what, const void* pointer, size_t bytes, int device);
+  // For --wrong: if it names this kernel or function, flips a bit in every four bytes that were `written`. That changes
+  // an fp32 or bf16 number by about a tenth, and an fp16 one by about a hundredth.
+  void spoil_if_wrong(std::string_view name, const RangeSet& written, int device);
 };
 
 // Holds the one lock that every API call takes, and creates the machine on first use.

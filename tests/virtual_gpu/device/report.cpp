@@ -56,8 +56,8 @@ void append_line(const std::string& path, const std::string& fields) {
   append_line(settings().report_path, format(R"("devices": [%s])", joined(devices).c_str()));
   std::vector<std::string> kernels;
   for (const auto& [name, counters] : machine->kernel_counters) kernels.push_back(describe(name, counters));
-  append_line(settings().counters_path,
-              format(R"("host_waits": %ld, "kernels": {%s})", machine->host_waits, joined(kernels).c_str()));
+  append_line(settings().counters_path, format(R"("host_waits": %ld, "gemms": %ld, "kernels": {%s})",
+                                               machine->host_waits, machine->gemms, joined(kernels).c_str()));
 }
 
 }  // namespace

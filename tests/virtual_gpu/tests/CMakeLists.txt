@@ -23,7 +23,7 @@ endfunction()
 
 function(link name)
   add_custom_command(OUTPUT ${name} DEPENDS ${objects} VERBATIM
-                     COMMAND ${nvcc} -cudart shared ${objects} -lcublas -ldl -o ${name})
+                     COMMAND ${nvcc} -cudart shared ${objects} -lcublas -lcublasLt -ldl -o ${name})
   add_custom_target(${name}_program DEPENDS ${name})
   add_dependencies(${label}_tests ${name}_program)
   set(program ${CMAKE_CURRENT_BINARY_DIR}/${name} PARENT_SCOPE)

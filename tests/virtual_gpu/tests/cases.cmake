@@ -109,6 +109,10 @@ unset(launcher)
 
 # cuBLAS.
 passes(cublas_products)
+passes(cublas_lt_epilogue --gpus A100)
+passes(cublas_lt_offers_nothing --gpus T4)
+passes(cublas_lt_offers_nothing --gpus A100 --no-epilogues)
+faults(cublas_lt_misaligned "cuBLASLt: A is less aligned" --gpus A100)
 faults(cublas_short_leading_dimension "cuBLAS: the leading dimension of A is 3")
 faults(cublas_matrix_too_large "out of bounds.*cuBLAS matrix B")
 faults(cublas_matrix_too_large "out of bounds" --no-execute)

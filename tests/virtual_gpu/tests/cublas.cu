@@ -1,3 +1,4 @@
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -61,7 +62,53 @@ struct Product {
   int n = 4;
 };
 
+// D = 2 A^T B - C + bias through cuBLASLt, with any algorithm that it offers. Returns whether there was one.
+bool check_epilogue(int misalignment = 0) {
+  const auto left = tabulate<float>(kStride, small_number);
+  const auto right = tabulate<float>(kStride, [](size_t i) { return small_number(i + 500); });
+  const auto addend = tabulate<float>(kStride, [](size_t i) { return i % 11; });
+  const DeviceArray<float> a(left), b(right), c(addend), bias(left), d(kM * kN);
+  cublasLtHandle_t handle = nullptr;
+  cublasLtMatmulDesc_t gemm = nullptr;
+  cublasLtMatmulPreference_t preference = nullptr;
+  EXPECT_OK(cublasLtCreate(&handle));
+  EXPECT_OK(cublasLtMatmulDescCreate(&gemm, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  EXPECT_OK(cublasLtMatmulPreferenceCreate(&preference));
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+    EXPECT_OK(cublasLtMatmulDescSetAttribute(gemm, attribute, &value, sizeof value));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, CUBLAS_OP_T);
+  set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias.get());
+  const auto layout = [](int rows, int columns, int leading) {
+    cublasLtMatrixLayout_t made = nullptr;
+    EXPECT_OK(cublasLtMatrixLayoutCreate(&made, CUDA_R_32F, rows, columns, leading));
+    return made;
+  };
+  const cublasLtMatrixLayout_t of[] = {layout(kK, kM, kLeading), layout(kK, kN, kLeading), layout(kM, kN, kLeading),
+                                       layout(kM, kN, kM)};
+  cublasLtMatmulHeuristicResult_t offer{};
+  int offers = 0;
+  cublasLtMatmulAlgoGetHeuristic(handle, gemm, of[0], of[1], of[2], of[3], preference, 1, &offer, &offers);
+  if (offers == 0) return false;
+  const float alpha = 2, beta = -1;
+  EXPECT_OK(cublasLtMatmul(handle, gemm, &alpha, a.get() + misalignment, of[0], b.get(), of[1], &beta, c.get(), of[2],
+                           d.get(), of[3], &offer.algo, nullptr, 0, nullptr));
+  const auto expected = tabulate<float>(kM * kN, [&](size_t i) {
+    const size_t row = i % kM, column = i / kM;
+    float sum = left[row] - addend[row + column * kLeading];
+    for (int k = 0; k < kK; ++k) sum += alpha * left[k + row * kLeading] * right[k + column * kLeading];
+    return sum;
+  });
+  EXPECT(d.read() == expected);
+  return true;
+}
+
 }  // namespace
+
+TEST_CASE(cublas_lt_epilogue) { EXPECT(check_epilogue()); }
+TEST_CASE(cublas_lt_offers_nothing) { EXPECT(!check_epilogue()); }
+TEST_CASE(cublas_lt_misaligned) { check_epilogue(4); }
 
 TEST_CASE(cublas_products) {
   Product product;
