@@ -1,5 +1,6 @@
 """Counts what the CUDA kernels do at the widths of GPT-2 XL, CTRL and Qwen2.5 1.5B, on a virtual card.
 
+It counts each operation alone, and a whole block of Qwen2.5 1.5B forwards and backwards on a virtual A100.
 Prints tables in Markdown, with each figure that misses its target in bold, and fails if there is one. These are counts
 from an emulator, not times. Needs a CUDA build with its tests configured.
 """
@@ -19,6 +20,11 @@ MOST_TRAFFIC = 1.15
 LEAST_SECTOR_USE = 0.9
 MOST_REPLAYS = 0.05
 MOST_HOST_WAITS = 2
+MOST_BYTES_A_LOGIT = 6.5
+# For one block of Qwen2.5 1.5B.
+MOST_LAUNCHES = 18
+MOST_KB_A_TOKEN = 290
+MOST_LORA_GEMMS = 41
 
 # The folders in tests/fixtures/full-size.
 MODELS = {"GPT-2 XL": "gpt2-xl", "CTRL": "ctrl", "Qwen2.5 1.5B": "qwen2.5-1.5b"}
@@ -34,7 +40,6 @@ MEMORY_BOUND = [
     "activation",
     "activation_backward",
     "rope",
-    "cross_entropy",
     "gradient_norm",
     "adamw",
     "adamw8bit",
@@ -44,6 +49,7 @@ MEMORY_BOUND = [
     "decode",
 ]
 ATTENTION = ["attention", "attention_backward", "decode"]
+LOSS, BLOCK = "cross_entropy", "block"
 USUAL_TOKENS = 256
 TOKENS = {"cross_entropy": 4, "attention": 1024, "attention_backward": 1024, "decode": 1024}
 MICRO_BATCHES = 16
@@ -54,6 +60,7 @@ class Counts:
     traffic: float  # the bytes of the sectors touched, over the least possible
     sector_use: float
     replays: float
+    moved_bytes: int
 
 
 @dataclass(frozen=True)
@@ -106,7 +113,41 @@ def count_operation(build: Path, card: str, operation: str, config: dict[str, An
 
     moved = SECTOR_BYTES * total("global_sectors")
     replays = total("shared_replays") / max(1, total("shared_accesses"))
-    return Counts(moved / int(least_bytes), total("global_bytes") / moved, replays)
+    return Counts(moved / int(least_bytes), total("global_bytes") / moved, replays, moved)
+
+
+def count_block(build: Path, method: str, mode: str) -> dict[str, float]:
+    """What a second block adds. Attention's traffic grows with the row's length, so it is left out."""
+
+    def totals(blocks: int) -> dict[str, float]:
+        model = ROOT / "tests/fixtures/full-size/qwen2.5-1.5b"
+        _, counters = run_counted("A100", [build / "run_blocks", model, str(blocks), str(USUAL_TOKENS), method], mode)
+        kernels = counters["kernels"]
+        sectors = sum(
+            kernel["global_sectors"]
+            for name, kernel in kernels.items()
+            if "Attention" not in name and "Heads" not in name
+        )
+        return {
+            "launches": sum(kernel["launches"] for kernel in kernels.values()),
+            "kb": SECTOR_BYTES * sectors / USUAL_TOKENS / 1000,
+            "gemms": counters["gemms"],
+        }
+
+    one, two = totals(1), totals(2)
+    return {name: two[name] - one[name] for name in one}
+
+
+def block_table(build: Path) -> Table:
+    full, lora = count_block(build, "full", "--fast"), count_block(build, "lora", "--no-execute")
+    return {
+        "Launches of our kernels": [Figure(f"{full['launches']}", full["launches"] <= MOST_LAUNCHES)],
+        "KB that they move for a token, apart from attention": [
+            Figure(f"{full['kb']:.0f}", full["kb"] <= MOST_KB_A_TOKEN)
+        ],
+        "GEMMs": [Figure(f"{full['gemms']}")],
+        "GEMMs with LoRA": [Figure(f"{lora['gemms']}", lora["gemms"] <= MOST_LORA_GEMMS)],
+    }
 
 
 def host_waits_in_a_step(finetune: Path, card: str, config: dict[str, Any]) -> float:
@@ -134,23 +175,27 @@ def host_waits_in_a_step(finetune: Path, card: str, config: dict[str, Any]) -> f
 
 
 def print_table(title: str, table: Table) -> None:
-    lines = [[title, *MODELS], ["---"] * (1 + len(MODELS))]
+    models = list(MODELS)[-len(next(iter(table.values()))) :]
+    lines = [[title, *models], ["---"] * (1 + len(models))]
     lines += [[name, *map(str, figures)] for name, figures in table.items()]
     print("".join(f"| {' | '.join(line)} |\n" for line in lines), flush=True)
 
 
 def main() -> int:
+    everything = dict.fromkeys([*MEMORY_BOUND, LOSS, *ATTENTION, BLOCK])
     parser = argument_parser(__doc__)
     parser.add_argument("--card", default="T4", help="a card of scripts/virtual-gpu.sh")
-    parser.add_argument("--only", nargs="+", choices=sorted({*MEMORY_BOUND, *ATTENTION}), help="only these operations")
+    parser.add_argument("--only", nargs="+", choices=sorted(everything), help="only these operations")
     arguments = parser.parse_args()
     build = arguments.finetune.parent
-    measure(["cmake", "--build", build, "--target", "run_operation"])
+    measure(["cmake", "--build", build, "--target", "run_operation", "run_blocks"])
     configs = [read_config(folder) for folder in MODELS.values()]
 
     traffic: Table = {}
     attention: Table = {}
-    for operation in arguments.only or dict.fromkeys(MEMORY_BOUND + ATTENTION):
+    loss: Table = {}
+    chosen = arguments.only or list(everything)
+    for operation in (operation for operation in chosen if operation != BLOCK):
         for config in configs:
             if operation == "rope" and "rope_theta" not in config:
                 traffic.setdefault(f"`{operation}`", []).append(Figure("unused"))
@@ -160,10 +205,20 @@ def main() -> int:
             if operation in MEMORY_BOUND:
                 figure = Figure(f"{counts.traffic:.2f}x, {use}", counts.traffic <= MOST_TRAFFIC and well_used)
                 traffic.setdefault(f"`{operation}`", []).append(figure)
+            if operation == LOSS:
+                each = counts.moved_bytes / TOKENS[LOSS] / config["vocab_size"]
+                figure = Figure(f"{each:.2f}, {use}", each <= MOST_BYTES_A_LOGIT and well_used)
+                loss.setdefault(f"`{operation}`", []).append(figure)
             if operation in ATTENTION:
                 figure = Figure(f"{counts.replays:.1%}, {use}", counts.replays < MOST_REPLAYS and well_used)
                 attention.setdefault(f"`{operation}`", []).append(figure)
-    tables = {"Traffic, and use of sectors": traffic, "Replays, and use of sectors": attention}
+    tables = {
+        "Traffic, and use of sectors": traffic,
+        "Bytes a logit, and use of sectors": loss,
+        "Replays, and use of sectors": attention,
+    }
+    if BLOCK in chosen:
+        tables["One block in bf16 on a virtual A100"] = block_table(build)
     if not arguments.only:
         waits = [host_waits_in_a_step(arguments.finetune, arguments.card, config) for config in configs]
         row = [Figure(f"{count:.1f}", count <= MOST_HOST_WAITS) for count in waits]

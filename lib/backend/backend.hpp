@@ -1,5 +1,5 @@
 // The seam between the model and the hardware. The CPU and CUDA back ends implement it, and backend/observed.hpp does
-// so for the dry run and the profiler.
+// so for the dry run, the profiler and the self-check.
 //
 // Contracts common to all operations:
 // - They work on views, never allocate, accumulate in fp32, and give the same bits for the same inputs every time.
@@ -11,6 +11,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "backend/device.hpp"
 #include "backend/operands.hpp"
@@ -29,6 +30,9 @@ enum class Place {
 // `zero`, `copy`, `transfer`, `dequantise`, `update` and collectives.
 enum class Stream { compute, collective, upload, download };
 
+// What bounds an operation's speed.
+enum class OperationClass { memory_bound, gemm, attention };
+
 // A point in a stream.
 class Event {
  public:
@@ -40,6 +44,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& info() const = 0;
+
+  // From now on these operations take the plainest path that there is. Returns false if they did so already.
+  virtual bool disable_fast_path(OperationClass /*operations*/) { return false; }
 
   // --- Memory ---
 
@@ -76,15 +83,20 @@ class Backend {
   virtual void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) = 0;
   // One dtype; `out` may be `x`.
   virtual void activate(Tensor out, Biased x, Activation activation) = 0;
-  // gradient *= activation'(x). One dtype.
-  virtual void activate_backward(Tensor gradient, Biased x, Activation activation) = 0;
+  // gradient *= activation'(x). `out`, if present, gets the activation again, and may be `x`. One dtype.
+  virtual void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) = 0;
 
   // out = silu(gate) * up. One dtype.
   virtual void swiglu(Tensor out, Tensor gate, Tensor up) = 0;
-  // Replaces `gate` and `up` by their gradients. One dtype.
-  virtual void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) = 0;
-  // Applies RoPE to every head of `x` in place. The inverse rotation is the backward pass.
-  virtual void rope(Tensor x, const Rope& rope) = 0;
+  // Replaces `gate` and `up` by their gradients. `out`, if present, gets the activation again, and may be
+  // `out_gradient`. One dtype.
+  virtual void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) = 0;
+  // A row of `qkv` is a token's queries, keys and values. `out` gets the first two, and may be those columns of `qkv`.
+  // The values get their bias in place. One dtype.
+  virtual void rope(Tensor out, Tensor qkv, const Rope& rope) = 0;
+  // Turns `gradient` from that of `out` into that of the same columns of `qkv`, and adds to `gradients`. Only the norms
+  // read `qkv`, so with them `out` must not have overwritten it.
+  virtual void rope_backward(Tensor gradient, const RopeGradients& gradients, Tensor qkv, const Rope& rope) = 0;
   // Expands the NF4 vector of backend/nf4.hpp. `out` is whole blocks; `codes` is uint8 and `scales` is fp32. All are
   // vectors, and `out` and `codes` start on 16 bytes.
   virtual void dequantise(Tensor out, Tensor codes, Tensor scales) = 0;
@@ -97,13 +109,13 @@ class Backend {
   virtual void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) = 0;
   // Normalises each row of the fp32 `x`. `statistics` is dense fp32 [rows, 2]: the mean and 1 / deviation.
   virtual void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) = 0;
-  // Adds to `x_gradient` and to `gradients`. Everything is fp32.
+  // Adds to `x_gradient` and to `gradients`. All but `out_gradient` and the by-products are fp32.
   virtual void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
-                             Tensor x, const Norm& norm) = 0;
+                             Tensor x, const Norm& norm, const NormByproducts& byproducts) = 0;
 
   // --- GEMMs ---
 
-  // out = scale * op(a) op(b) + bias, or += that. `a` and `b` share a dtype; `out` has that dtype or fp32.
+  // out = scale * op(a) op(b) + bias + residual, or += that. `a` and `b` share a dtype; `out` has that dtype or fp32.
   // The CPU also takes an fp32 `a` with a 16-bit `b`.
   virtual void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) = 0;
   // `out` is shaped and typed like q. `lse` is dense fp32 [queries, heads]: log(sum(exp(scaled scores))).
@@ -118,11 +130,11 @@ class Backend {
   virtual void add_column_sums(Tensor sums, Tensor x) = 0;
   // total[0] += the sum over the dense `x`. Both are fp32.
   virtual void add_sum(Tensor total, Tensor x, Summand summand) = 0;
-  // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and `logits` and int32 `targets`.
-  // `gradient`, if present, is shaped like `logits` and gets the row's weight * (softmax - one-hot), with zeros in the
-  // columns from `vocab_size` on. An fp32 `gradient` may be `logits` itself.
-  virtual void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                             const RowWeights& weights) = 0;
+  // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and int32 `targets`. With
+  // `weights`, each row of logits is replaced by its weight * (softmax - one-hot), and by zeros from column
+  // `vocab_size` on.
+  virtual void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+                             const std::optional<RowWeights>& weights) = 0;
   // token[0] = the index of the largest of the `logits` once they are penalised, and of equals the first. It is NaN if
   // a logit was not finite. Both are dense fp32, so that ranks can sum the token, and `logits` is overwritten.
   virtual void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) = 0;

@@ -31,7 +31,9 @@ void DryRunBackend::charge(const Call& call) {
   const Rates rates = rates_of(info_, call.dtype);
   seconds_ += call.flops / rates.flops;
   seconds_ += rates.seconds_per_call;
-  for (const Tensor& tensor : call.traffic) seconds_ += static_cast<double>(tensor.bytes()) / rates.bytes_per_second;
+  for (const auto& tensors : {call.writes, call.reads}) {
+    for (const Tensor& tensor : tensors) seconds_ += static_cast<double>(tensor.bytes()) / rates.bytes_per_second;
+  }
 }
 
 }  // namespace finetune

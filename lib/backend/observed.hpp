@@ -6,15 +6,19 @@
 
 #include <initializer_list>
 #include <string_view>
+#include <tuple>
 
 #include "backend/backend.hpp"
 
 namespace finetune {
 
+// `writes` has every result. `reads` leaves out indices, tables and the vectors of parameters.
 struct Call {
-  std::string_view name;                  // as --profile prints it
-  std::initializer_list<Tensor> traffic;  // what is read or written; a tensor that is both is listed twice
-  double flops = 0;                       // of a GEMM, whose operands have this dtype:
+  std::string_view name;                     // as --profile prints it
+  std::initializer_list<Tensor> writes;      // absent ones may be among these two
+  std::initializer_list<Tensor> reads = {};  // a tensor that is updated is in both
+  OperationClass kind = OperationClass::memory_bound;
+  double flops = 0;  // of the GEMMs in its definition, whose operands have this dtype:
   DType dtype = DType::f32;
 };
 
@@ -22,82 +26,140 @@ template <class Observer>
 class ObservedBackend : public Backend {
  public:
   void zero(Tensor out) final { report({"zero", {out}}, &Backend::zero, out); }
-  void copy(Tensor out, Tensor in, Write write) final { report({"copy", {out, in}}, &Backend::copy, out, in, write); }
+  void copy(Tensor out, Tensor in, Write write) final {
+    report({"copy", {out}, {in, if_added(out, write)}}, &Backend::copy, out, in, write);
+  }
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) final {
-    report({"dropout", {out, in.values, residual}}, &Backend::dropout, out, in, residual, dropout, scale);
+    report({"dropout", {out}, {in.values, residual}}, &Backend::dropout, out, in, residual, dropout, scale);
   }
   void activate(Tensor out, Biased x, Activation activation) final {
-    report({"activate", {out, x.values}}, &Backend::activate, out, x, activation);
+    report({"activate", {out}, {x.values}}, &Backend::activate, out, x, activation);
   }
-  void activate_backward(Tensor gradient, Biased x, Activation activation) final {
-    report({"activate_backward", {gradient, gradient, x.values}}, &Backend::activate_backward, gradient, x, activation);
+  void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) final {
+    report({"activate_backward", {gradient, out}, {gradient, x.values}}, &Backend::activate_backward, gradient, x,
+           activation, out);
   }
   void swiglu(Tensor out, Tensor gate, Tensor up) final {
-    report({"swiglu", {out, gate, up}}, &Backend::swiglu, out, gate, up);
+    report({"swiglu", {out}, {gate, up}}, &Backend::swiglu, out, gate, up);
   }
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) final {
-    report({"swiglu_backward", {gate, gate, up, up, out_gradient}}, &Backend::swiglu_backward, gate, up, out_gradient);
+  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) final {
+    report({"swiglu_backward", {gate, up, out}, {gate, up, out_gradient}}, &Backend::swiglu_backward, gate, up,
+           out_gradient, out);
   }
-  void rope(Tensor x, const Rope& rope) final { report({"rotate", {x, x}}, &Backend::rope, x, rope); }
+  void rope(Tensor out, Tensor qkv, const Rope& rope) final {
+    const Tensor values = rope.bias ? qkv.slice_cols(out.cols, qkv.cols - out.cols) : Tensor{};
+    report({"rotate", {out, values}, {qkv.slice_cols(0, out.cols), values}}, &Backend::rope, out, qkv, rope);
+  }
+  void rope_backward(Tensor gradient, const RopeGradients& gradients, Tensor qkv, const Rope& rope) final {
+    report({"rotate",
+            {gradient, gradients.query_weight, gradients.key_weight},
+            {gradient, rope.query_weight ? qkv.slice_cols(0, gradient.cols) : Tensor{}}},
+           &Backend::rope_backward, gradient, gradients, qkv, rope);
+  }
   void dequantise(Tensor out, Tensor codes, Tensor scales) final {
-    report({"dequantise", {out, codes, scales}}, &Backend::dequantise, out, codes, scales);
+    report({"dequantise", {out}, {codes, scales}}, &Backend::dequantise, out, codes, scales);
   }
 
   void gather_rows(Tensor out, Tensor table, const RowIndex& index, Write write) final {
     report({"gather_rows", {out}}, &Backend::gather_rows, out, table, index, write);
   }
   void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& index) final {
-    report({"scatter_add_rows", {rows}}, &Backend::scatter_add_rows, table, rows, index);
+    report({"scatter_add_rows", {table}, {rows}}, &Backend::scatter_add_rows, table, rows, index);
   }
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) final {
-    report({"norm", {out, x}}, &Backend::norm, out, statistics, x, norm);
+    report({"norm", {out, statistics}, {x}}, &Backend::norm, out, statistics, x, norm);
   }
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
-                     Tensor x, const Norm& norm) final {
-    report({"norm_backward", {x_gradient, x_gradient, out_gradient, x}}, &Backend::norm_backward, x_gradient, gradients,
-           out_gradient, statistics, x, norm);
+                     Tensor x, const Norm& norm, const NormByproducts& byproducts) final {
+    report({"norm_backward",
+            {x_gradient, gradients.weight, gradients.bias, byproducts.out, byproducts.branch.values},
+            {x_gradient, out_gradient, statistics, x}},
+           &Backend::norm_backward, x_gradient, gradients, out_gradient, statistics, x, norm, byproducts);
   }
 
   void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) final {
     const double flops =
         2 * static_cast<double>(args.transpose_a ? a.rows : a.cols) * static_cast<double>(out.elements());
-    report({"matmul", {out, a, b, args.write == Write::add ? out : Tensor{}}, flops, a.dtype}, &Backend::matmul, out, a,
-           b, args);
+    report({"matmul", {out}, {a, b, args.residual, if_added(out, args.write)}, OperationClass::gemm, flops, a.dtype},
+           &Backend::matmul, out, a, b, args);
   }
   void attention(Tensor out, Tensor lse, const Attention& attention) final {
-    report({"attention", {out, attention.q, attention.k}}, &Backend::attention, out, lse, attention);
+    const auto [q, k, v] = std::tie(attention.q, attention.k, attention.v);
+    report({"attention", {out, lse}, {q, k, v}, OperationClass::attention, 2 * gemm_flops(attention), q.dtype},
+           &Backend::attention, out, lse, attention);
   }
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
                           Tensor lse, const Attention& attention) final {
-    report({"attention_backward", {gradients.q, gradients.k, gradients.v, out_gradient}}, &Backend::attention_backward,
-           gradients, scratch, out_gradient, out, lse, attention);
+    const auto [q, k, v] = std::tie(attention.q, attention.k, attention.v);
+    report({"attention_backward",
+            {gradients.q, gradients.k, gradients.v},
+            {out_gradient, out, lse, q, k, v},
+            OperationClass::attention,
+            5 * gemm_flops(attention),
+            q.dtype},
+           &Backend::attention_backward, gradients, scratch, out_gradient, out, lse, attention);
   }
 
   void add_column_sums(Tensor sums, Tensor x) final {
-    report({"add_column_sums", {x}}, &Backend::add_column_sums, sums, x);
+    report({"add_column_sums", {sums}, {sums, x}}, &Backend::add_column_sums, sums, x);
   }
   void add_sum(Tensor total, Tensor x, Summand summand) final {
-    report({"add_sum", {x}}, &Backend::add_sum, total, x, summand);
+    report({"add_sum", {total}, {total, x}}, &Backend::add_sum, total, x, summand);
   }
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                     const RowWeights& weights) final {
-    report({"cross_entropy", {gradient, logits}}, &Backend::cross_entropy, losses, gradient, logits, targets,
-           vocab_size, weights);
+  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+                     const std::optional<RowWeights>& weights) final {
+    report({"cross_entropy", {losses, weights ? logits : Tensor{}}, {logits}}, &Backend::cross_entropy, losses, logits,
+           targets, vocab_size, weights);
   }
   void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) final {
-    report({"argmax", {logits}}, &Backend::argmax, token, logits, penalties);
+    report({"argmax", {token}, {logits}}, &Backend::argmax, token, logits, penalties);
   }
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) final {
-    report({"update", {master, master, working, gradient, state.first, state.first, state.second, state.second}},
+    report({"update",
+            {master, working, state.first, state.second, state.scales},
+            {master, gradient, state.first, state.second, state.scales}},
            &Backend::update, master, working, gradient, state, step);
   }
 
- private:
+ protected:
   template <class... Rest>
   void report(const Call& call, const Rest&... rest) {
     static_cast<Observer&>(*this).observe(call, rest...);
   }
+
+ private:
+  static Tensor if_added(Tensor out, Write write) { return write == Write::add ? out : Tensor{}; }
+  // Of one GEMM over the pairs that are seen.
+  static double gemm_flops(const Attention& attention) {
+    return 2 * static_cast<double>(attention.seen_pairs) * static_cast<double>(attention.q.cols);
+  }
+};
+
+// An observer that has another back end do the work. It observes copies too, as calls that write nothing.
+template <class Observer>
+class ForwardingBackend : public ObservedBackend<Observer> {
+ public:
+  explicit ForwardingBackend(Backend& inner) : inner_(inner) {}
+
+  const DeviceInfo& info() const final { return inner_.info(); }
+  int64_t available_bytes() final { return inner_.available_bytes(); }
+  Allocation allocate(int64_t bytes, Place place) override { return inner_.allocate(bytes, place); }
+  void select(Stream stream) final { inner_.select(stream); }
+  std::unique_ptr<Event> create_event() final { return inner_.create_event(); }
+  void record(Event& event) final { inner_.record(event); }
+  void wait(Event& event) final { inner_.wait(event); }
+  void synchronize() final { inner_.synchronize(); }
+
+  void upload(Tensor out, const void* in) final { this->report({"upload", {}}, &Backend::upload, out, in); }
+  void download(void* out, Tensor in) final { this->report({"download", {}}, &Backend::download, out, in); }
+  void transfer(Tensor out, Tensor in) final { this->report({"transfer", {}}, &Backend::transfer, out, in); }
+
+ protected:
+  Backend& inner() const { return inner_; }
+
+ private:
+  Backend& inner_;
 };
 
 }  // namespace finetune

@@ -51,12 +51,28 @@ struct NormGradients {
   Tensor bias;
 };
 
+// The gradient of a residual branch: that of the stream, times the branch's dropout mask and its scale.
+struct BranchGradient {
+  Tensor values;
+  Dropout dropout = {};
+  float scale = 1;
+};
+
+// What a norm's backward pass can write on the way, for the GEMMs that follow it. Both are optional, and are typed like
+// the gradient of the norm's output. One of them may be that gradient.
+struct NormByproducts {
+  Tensor out;  // of the forward pass
+  BranchGradient branch = {};
+};
+
 struct GemmArgs {
   bool transpose_a = false;
   bool transpose_b = false;
   Write write = Write::replace;
   Tensor bias = {};  // optional, fp32: added to every row
-  float scale = 1;   // of the product, not of the bias
+  float scale = 1;   // of the product alone
+  // Optional, and only for an fp32 output that is replaced: an fp32 matrix to add. It may be the output itself.
+  Tensor residual = {};
 };
 
 // A matrix with an optional fp32 vector added to every row as it is read, which saves the bias a pass of its own.
@@ -67,11 +83,26 @@ struct Biased {
 
 enum class Activation { gelu_tanh, gelu_erf, relu };
 
-// RoPE. Within each head, elements j and j + head_size / 2 rotate as a pair by the j-th angle.
+// All that happens to a token's queries, keys and values between their projection and attention. Each step is optional,
+// and the vectors are fp32.
 struct Rope {
-  Tensor table;      // fp32 [positions, head_size]: a position's cosines, then its sines
-  Tensor positions;  // int32, one per token
-  bool inverse = false;
+  int64_t head_size = 0;  // one that attention takes
+  int64_t query_cols = 0;
+  // First, this is added to all three.
+  Tensor bias = {};
+  // Then each head of the queries and of the keys goes through RMSNorm.
+  Tensor query_weight = {};
+  Tensor key_weight = {};
+  float epsilon = 0;
+  // Last, in those heads, elements j and j + head_size / 2 rotate as a pair by the j-th angle.
+  Tensor table = {};      // fp32 [positions, head_size]: a position's cosines, then its sines
+  Tensor positions = {};  // int32, one per token
+};
+
+// Absent when the weights are absent or frozen.
+struct RopeGradients {
+  Tensor query_weight;
+  Tensor key_weight;
 };
 
 // Causal attention over a flat list of tokens.
@@ -87,7 +118,8 @@ struct Attention {
   Tensor window_left;  // int32, one per query
   int64_t head_size = 0;
   Dropout dropout = {};
-  float scale = 0;  // of the scores; 0 means 1 / sqrt(head_size)
+  float scale = 0;         // of the scores; 0 means 1 / sqrt(head_size)
+  int64_t seen_pairs = 0;  // of a query and a key, in one head. Only estimates of time read it
 
   int64_t heads() const { return q.cols / head_size; }
   int64_t kv_heads() const { return k.cols / head_size; }

@@ -28,8 +28,8 @@ std::vector<VocabularySlice> declare_table(LayerBuilder& builder, Architecture& 
                           .fill = Fill::normal,
                           .spread = spec.init_std};
     const int64_t rows = std::min(step, padded - first);
-    const Parameter weight = builder.place(builder.add_group(GroupKind::embedding), part, rows, spec.hidden_size);
-    slices.push_back({first, {.parts = {{weight}}, .widths = {rows}}});
+    const Parameter weight = builder.place(builder.add_group(GroupKind::embedding), {part}, rows, spec.hidden_size);
+    slices.push_back({first, {.inputs = spec.hidden_size, .outputs = rows, .weights = {{weight, 0, rows}}}});
   }
   return slices;
 }
@@ -47,25 +47,25 @@ Parameter declare_positions(LayerBuilder& builder, Architecture& model, int64_t 
   const TensorPart part{.count = length * spec.hidden_size,
                         .fill = Fill::sinusoids,
                         .frequencies = inverse_frequencies(10000, spec.hidden_size)};
-  return builder.place(model.positions, part, length, spec.hidden_size);
+  return builder.place(model.positions, {part}, length, spec.hidden_size);
 }
 
 std::vector<VocabularySlice> declare_head(LayerBuilder& builder, Architecture& model) {
   const ModelSpec& spec = model.spec;
   const std::string& module = spec.names.head.hf;
   auto slices = spec.tied_head ? model.embedding : declare_table(builder, model, module + ".weight");
-  LinearPart whole;
+  Linear whole{.inputs = spec.hidden_size, .outputs = model.padded_vocab_size};
   if (spec.head_bias)
     whole.bias = builder.vector(module + ".bias", spec.vocab_size, Fill::zeros, model.padded_vocab_size);
-  builder.adapt(whole, {module, spec.hidden_size, spec.vocab_size}, model.padded_vocab_size);
+  builder.adapt(whole, {{module, spec.hidden_size, spec.vocab_size}});
   for (auto& [first, table] : slices) {
-    LinearPart& part = table.parts.front();
-    if (whole.bias) part.bias = {whole.bias.group, whole.bias.offset + first, 1, part.weight.rows};
-    part.lora_a = whole.lora_a;
-    part.lora_b = whole.lora_b.slice_rows(first, part.weight.rows);
+    if (whole.bias) table.bias = {whole.bias.group, whole.bias.offset + first, 1, table.outputs};
     table.scale = spec.logit_scale;
-    table.lora_scale = model.lora.scale;
-    model.groups[part.weight.group].in_head = true;
+    table.lora_a = whole.lora_a;
+    for (const LinearPart& b : whole.lora_b)
+      table.lora_b.push_back({b.matrix.slice_rows(first, table.outputs), 0, table.outputs});
+    table.lora_scale = whole.lora_scale;
+    model.groups[table.weights.front().matrix.group].in_head = true;
   }
   return slices;
 }

@@ -11,7 +11,7 @@ struct VocabularySlice {
   int64_t first_token = 0;
   Linear table;
 
-  const Parameter& weight() const { return table.parts.front().weight; }
+  const Parameter& weight() const { return table.weights.front().matrix; }
   GroupId group() const { return weight().group; }
 };
 

@@ -12,11 +12,17 @@ struct Transformer::Training {
   const DeviceTokens& tokens;
   const BackwardOptions& options;
   Tensor loss_sum;
-  Tensor gradient;  // of the residual stream, at whatever depth the backward pass has reached
+  StreamGradient gradient;
 
   // Layer 0 is the embedding, and the blocks follow.
   Dropout dropout(int64_t layer) const {
     return {options.dropout, derive_key(options.dropout_key, static_cast<uint64_t>(layer)), tokens.slots};
+  }
+  LayerInputs inputs_of(int64_t block) const { return {tokens, dropout(block + 1)}; }
+  // Of the last branch before block `index`, if there is one.
+  BranchGradient branch_before(const Architecture& model, int64_t index) const {
+    if (index == 0) return {};
+    return model.blocks[index - 1].feed_forward.branch_gradient(gradient.branch, inputs_of(index - 1));
   }
 };
 
@@ -49,8 +55,11 @@ Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, con
 void Transformer::add_loss(Tensor loss_sum, const TokenBatch& batch) const {
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  const Tensor x = forward(tokens, count_head_slices(tokens, slice_tokens_), nullptr);
-  head_loss(pass_, model_, tokens, x, {loss_sum, slice_tokens_});
+  // A loss that is only reported comes from fp32 logits: in bf16, GPT-2's are half a unit apart. They take the room
+  // that training's do.
+  const int64_t slice_tokens = ceil_div(slice_tokens_ * size_of(pass_.operand_dtype), size_of(DType::f32));
+  const Tensor x = forward(tokens, count_head_slices(tokens, slice_tokens), nullptr);
+  head_loss(pass_, model_, tokens, x, {loss_sum, slice_tokens});
 }
 
 void Transformer::add_stream_sums(Tensor sums, const TokenBatch& batch) const {
@@ -66,7 +75,8 @@ void Transformer::train_head(Tensor x, const Training& training) const {
     each = pass_.floats(1, training.tokens.targets.cols);
     std::vector<float> log_probs;
     if (weights.needs_scores) {
-      head_loss(pass_, model_, training.tokens, x, {.slice_tokens = slice_tokens_, .each = each});
+      head_loss(pass_, model_, training.tokens, x,
+                {.slice_tokens = slice_tokens_, .logit_dtype = pass_.operand_dtype, .each = each});
       log_probs.resize(static_cast<size_t>(each.cols));
       pass_.device.download(log_probs.data(), each);
       for (float& value : log_probs) value = -value;
@@ -78,8 +88,12 @@ void Transformer::train_head(Tensor x, const Training& training) const {
   head_loss(pass_, model_, training.tokens, x,
             {.sum = training.loss_sum,
              .slice_tokens = slice_tokens_,
-             .x_gradient = training.gradient,
+             .logit_dtype = pass_.operand_dtype,
+             .x_gradient = training.gradient.stream,
              .weights = {training.options.loss_scale, each}});
+  // For every other branch, a norm's backward pass does this on the way.
+  const BranchGradient last = training.branch_before(model_, model_.spec.num_layers());
+  pass_.device.dropout(last.values, {training.gradient.stream}, {}, last.dropout, last.scale);
 }
 
 // Goes forward from block `index` to the loss, and back again. Recursion gives each block's activations exactly the
@@ -87,7 +101,7 @@ void Transformer::train_head(Tensor x, const Training& training) const {
 void Transformer::train_from(int64_t index, Tensor x, const Training& training) const {
   if (index == model_.spec.num_layers()) return train_head(x, training);
   const Block& block = model_.blocks[index];
-  const LayerInputs inputs{training.tokens, training.dropout(index + 1)};
+  const LayerInputs inputs = training.inputs_of(index);
   const bool recompute = index < training.options.recomputed_blocks;
 
   const Arena::Scope block_scope(pass_.arena);
@@ -105,7 +119,7 @@ void Transformer::train_from(int64_t index, Tensor x, const Training& training) 
   }
   pass_.holding(block.group, [&] {
     if (recompute) saved.emplace(pass_, block, inputs, x).forward({});
-    saved->backward(training.gradient);
+    saved->backward(training.gradient, training.branch_before(model_, index));
   });
   pass_.parameters.gradient_ready(block.group);
 }
@@ -114,13 +128,15 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
                                         const BackwardOptions& options) const {
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/true);
-  const Training training{tokens, options, loss_sum, pass_.floats(tokens.count(), model_.spec.hidden_size)};
-  pass_.device.zero(training.gradient);
+  const int64_t width = model_.spec.hidden_size;
+  const Training training{
+      tokens, options, loss_sum, {pass_.floats(tokens.count(), width), pass_.operands(tokens.count(), width)}};
+  pass_.device.zero(training.gradient.stream);
   const int64_t slices = count_head_slices(tokens, slice_tokens_);
   begin_pass({.scoring_slices = options.weights.needs_scores ? slices : 0, .training_slices = slices});
   train_from(0, embed(pass_, model_, tokens, training.dropout(0)), training);
   pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors);
-  embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient);
+  embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient.stream);
 }
 
 Tensor Transformer::take_stream_sums() const {

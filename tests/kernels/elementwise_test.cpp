@@ -55,16 +55,20 @@ Matrix plus_bias(const Matrix& x, const Matrix& bias) {
   return tabulate(x.rows, x.cols, [&](int64_t row, int64_t col) { return x(row, col) + bias(0, col); });
 }
 
-// The outputs are activation(x + bias), the same in place, and gradient * activation'(x + bias).
+// The outputs are activation(x + bias) and the same in place, and then gradient * activation'(x + bias) without and
+// with the activation that it gives back.
 Run activating(Activation activation, DType dtype, const Matrix& x, const Matrix& gradient, const Matrix& bias = {}) {
   return [=](Bench& bench) {
     const Tensor out = bench.blank(x.rows, x.cols, dtype);
     const Biased in = place_biased(bench, x, dtype, bias);
     const Tensor scaled = bench.place(gradient, dtype);
     bench->activate(out, in, activation);
-    bench->activate_backward(scaled, in, activation);
+    bench->activate_backward(scaled, in, activation, {});
+    const Tensor scaled_again = bench.place(gradient, dtype);
+    const Tensor given_back = bench.place(x, dtype);
+    bench->activate_backward(scaled_again, {given_back, in.bias}, activation, given_back);
     bench->activate(in.values, in, activation);
-    return Outputs{out, in.values, scaled};
+    return Outputs{out, in.values, scaled, scaled_again, given_back};
   };
 }
 
@@ -74,7 +78,8 @@ std::string activation_faults(Activation activation, DType dtype, Layout layout,
   const Matrix gradient = random_matrix(2, x.rows, x.cols, dtype);
   const Matrix out = stored_as(dtype, map([&](Estimate input) { return activated(activation, input); }, inputs));
   const Matrix scaled = map([&](Estimate g, Estimate input) { return g * slope(activation, input); }, gradient, inputs);
-  return faults(layout, activating(activation, dtype, x, gradient, bias), {out, out, stored_as(dtype, scaled)});
+  return faults(layout, activating(activation, dtype, x, gradient, bias),
+                {out, out, stored_as(dtype, scaled), stored_as(dtype, scaled), out});
 }
 
 // The table is rows 2 to 6 of a larger one. Indices repeat, skip row 4, and fall on both sides of the slice.

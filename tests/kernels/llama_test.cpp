@@ -1,4 +1,4 @@
-// What Llama-style models and QLoRA add: SwiGLU, rotary positions and NF4.
+// What Llama-style models and QLoRA add: SwiGLU and NF4.
 #include <algorithm>
 #include <cmath>
 
@@ -11,12 +11,15 @@ namespace {
 // e^x / (1 + e^x) for negative x, so that the reference itself never overflows.
 Estimate sigmoid(Estimate x) { return x.value < 0 ? exp(x) / (1 + exp(x)) : 1 / (1 + exp(0 - x)); }
 
-// The outputs are silu(gate) * up, and the gradients of `gate` and `up`.
+// The outputs are silu(gate) * up, the gradients of `gate` and `up`, and the activation as the backward pass gives it
+// back.
 Run gating(DType dtype, const Matrix& gate, const Matrix& up, const Matrix& out_gradient) {
   return [=](Bench& bench) {
     Outputs out = {bench.blank(gate.rows, gate.cols, dtype), bench.place(gate, dtype), bench.place(up, dtype)};
     bench->swiglu(out[0], out[1], out[2]);
-    bench->swiglu_backward(out[1], out[2], bench.place(out_gradient, dtype));
+    out.push_back(bench.place(out_gradient, dtype));
+    bench->swiglu_backward(bench.place(gate, dtype), bench.place(up, dtype), out[3], {});
+    bench->swiglu_backward(out[1], out[2], out[3], out[3]);
     return out;
   };
 }
@@ -30,50 +33,7 @@ std::string swiglu_faults(DType dtype, Layout layout, const Matrix& gate) {
   };
   return faults(layout, gating(dtype, gate, up, gradient),
                 {stored_as(dtype, map(silu_times, gate, up)), stored_as(dtype, map(gate_gradient, gate, up, gradient)),
-                 stored_as(dtype, map(silu_times, gate, gradient))});
-}
-
-struct RopeCase {
-  static constexpr int64_t kPositions = 11;
-
-  RopeCase(const Shape& shape, int64_t head_size, DType dtype)
-      : half(head_size / 2), x(random_matrix(1, shape.rows, shape.cols, dtype)) {
-    const Matrix angles = random_matrix(2, kPositions, half, DType::f32, 4);
-    table = rounded_to(DType::f32, tabulate(kPositions, head_size, [&](int64_t row, int64_t col) {
-                         return col < half ? std::cos(angles(row, col).value) : std::sin(angles(row, col - half).value);
-                       }));
-    for (int64_t token = 0; token < x.rows; ++token) positions.push_back(static_cast<int32_t>((token * 7 + 10) % 11));
-  }
-
-  Run turning(DType dtype, bool inverse) const {
-    return [=, this](Bench& bench) {
-      const Tensor turned = bench.place(x, dtype);
-      bench->rope(turned, {bench.place(table), bench.integers(positions), inverse});
-      return Outputs{turned};
-    };
-  }
-
-  // transformers writes it as x * cos + rotate_half(x) * sin, where rotate_half(a, b) is (-b, a).
-  Matrix turned(bool inverse) const {
-    return tabulate(x.rows, x.cols, [&](int64_t row, int64_t col) {
-      const double swapped = col % (2 * half) < half ? -x(row, col + half).value : x(row, col - half).value;
-      const Estimate sine = table(positions[row], half + col % half);
-      return x(row, col) * table(positions[row], col % half) + (inverse ? -swapped : swapped) * sine;
-    });
-  }
-
-  int64_t half;
-  Matrix x, table;
-  std::vector<int32_t> positions;
-};
-
-struct Heads {
-  Shape shape;
-  int64_t size;
-};
-
-std::ostream& operator<<(std::ostream& out, const Heads& heads) {
-  return out << heads.shape << ", heads of " << heads.size;
+                 stored_as(dtype, map(silu_times, gate, gradient)), stored_as(dtype, map(silu_times, gate, up))});
 }
 
 struct Quantised {
@@ -114,23 +74,6 @@ TEST_CASE("swiglu stays finite for huge gates and passes overflow on", "[activat
   gate(0, 4) = poison;
   CHECK(all_overflow(gating(dtype, gate, ones, ones)));
   CHECK(all_overflow(gating(dtype, ones, gate, gate)));
-}
-
-TEST_CASE("rotate turns the halves of each head by its token's position, and back", "[rotate]") {
-  CHOOSE(heads, Heads{{0, 8}, 8}, Heads{{1, 2}, 2}, Heads{{7, 18}, 6}, Heads{{13, 72}, 24}, Heads{{3, 1280}, 128},
-         Heads{{2, 4200}, 4200}, Heads{{19, 30, Layout::padded}, 10}, Heads{{5, 160, Layout::unaligned}, 80},
-         Heads{{3, 32, Layout::far}, 16}, Heads{{70, 40}, 8}, Heads{{260, 66}, 6});
-  CHOOSE_FLOAT_DTYPE(dtype);
-  CHOOSE(inverse, false, true);
-  const RopeCase rope(heads.shape, heads.size, dtype);
-  CHECK(faults(heads.shape.layout, rope.turning(dtype, inverse), {stored_as(dtype, rope.turned(inverse))}) == kNone);
-}
-
-TEST_CASE("rotate passes overflow on", "[rotate]") {
-  CHOOSE(poison, as<double>{}, kNan, kInfinity);
-  RopeCase rope({2, 16}, 8, DType::f16);
-  rope.x(1, 13) = poison;
-  CHECK(all_overflow(rope.turning(DType::f16, false)));
 }
 
 TEST_CASE("NF4's levels are the quantiles that the QLoRA paper defines", "[nf4]") {

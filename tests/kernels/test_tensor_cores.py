@@ -36,6 +36,7 @@ def test_all_of_attentions_arithmetic_is_on_tensor_cores(finetune, train, tmp_pa
     rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": list(range(tokens))}])
     counters = tmp_path / "counters.jsonl"
     program = finetune.on_cards(card, "--fast", "--counters", counters, check_memory=False)
+    program = program.with_env(FINETUNE_SELF_CHECK=0)
     score(program, model, rows, "--precision", precision)
     changes = {"training": {"steps": 1, "batch_size": 1}, "memory": {"recompute": "none"}}
     train(program, model=model, data=only(rows), precision=precision, **changes)

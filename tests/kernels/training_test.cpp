@@ -30,9 +30,10 @@ struct LossCase {
   static constexpr float kScale = 3.5F;
 
   // The padding holds NaN, which must not be read.
-  LossCase(int64_t rows, int64_t words, int64_t padding, double centre)
-      : vocab_size(words),
-        logits(random_matrix(1, rows, words + padding, DType::f32, 12, centre)),
+  LossCase(int64_t rows, int64_t words, int64_t padding, double centre, DType chosen_dtype)
+      : dtype(chosen_dtype),
+        vocab_size(words),
+        logits(random_matrix(1, rows, words + padding, dtype, 12, centre)),
         weights(random_matrix(2, 1, rows)) {
     for (int64_t row = 0; row < rows; ++row) {
       targets.push_back(static_cast<int32_t>(row == 0 ? words - 1 : (row - 1) * 37 % words));
@@ -40,20 +41,20 @@ struct LossCase {
     }
   }
 
-  // The loss alone, the loss with a weighted gradient of `dtype`, and both again with the gradient in place.
-  Run run(DType dtype) const {
-    return [=, this](Bench& bench) {
+  // The loss alone, the loss with a weighted gradient, and both again with no weights of the rows' own.
+  Run run() const {
+    return [this](Bench& bench) {
       const auto losses = [&] { return bench.blank_dense(1, logits.rows); };
-      Outputs out = {losses(), losses(), bench.blank(logits.rows, logits.cols, dtype), losses(), bench.place(logits)};
+      Outputs out = {losses(), losses(), bench.place(logits, dtype), losses(), bench.place(logits, dtype)};
       const Tensor chosen = bench.integers(targets);
-      bench->cross_entropy(out[0], {}, out[4], chosen, vocab_size, {kScale});
-      bench->cross_entropy(out[1], out[2], out[4], chosen, vocab_size, {kScale, bench.place_dense(weights)});
-      bench->cross_entropy(out[3], out[4], out[4], chosen, vocab_size, {kScale});
+      bench->cross_entropy(out[0], out[2], chosen, vocab_size, std::nullopt);
+      bench->cross_entropy(out[1], out[2], chosen, vocab_size, RowWeights{kScale, bench.place_dense(weights)});
+      bench->cross_entropy(out[3], out[4], chosen, vocab_size, RowWeights{kScale});
       return out;
     };
   }
 
-  std::vector<Matrix> expected(DType dtype) const {
+  std::vector<Matrix> expected() const {
     Matrix losses(1, logits.rows);
     Matrix gradient(logits.rows, logits.cols);
     const Matrix real = logits.columns(0, vocab_size);
@@ -66,9 +67,10 @@ struct LossCase {
     }
     const Matrix weighted = tabulate(logits.rows, logits.cols,
                                      [&](int64_t row, int64_t col) { return gradient(row, col) * weights(0, row); });
-    return {losses, losses, stored_as(dtype, weighted), losses, gradient};
+    return {losses, losses, stored_as(dtype, weighted), losses, stored_as(dtype, gradient)};
   }
 
+  DType dtype;
   int64_t vocab_size;
   Matrix logits;
   Matrix weights;
@@ -196,22 +198,28 @@ TEST_CASE("cross_entropy gives the loss and its gradient, and ignores the paddin
   CHOOSE(padding, 0, 11);
   CHOOSE_FLOAT_DTYPE(dtype);
   // Logits near -200 or 200 leave fp32's range unless the maximum is subtracted.
-  const LossCase loss(shape.rows, shape.cols, padding, dtype == DType::f32 ? 0 : dtype == DType::f16 ? -200 : 200);
-  CHECK(faults(shape.layout, loss.run(dtype), loss.expected(dtype)) == kNone);
+  const LossCase loss(shape.rows, shape.cols, padding,
+                      dtype == DType::f32   ? 0
+                      : dtype == DType::f16 ? -200
+                                            : 200,
+                      dtype);
+  CHECK(faults(shape.layout, loss.run(), loss.expected()) == kNone);
 }
 
 TEST_CASE("cross_entropy takes a row too long for a card's registers", "[cross_entropy]") {
-  const LossCase loss(2, 54'001, 127, 0);
-  CHECK(faults(Layout::dense, loss.run(DType::f16), loss.expected(DType::f16)) == kNone);
+  CHOOSE(dtype, DType::f32, DType::f16);
+  const LossCase loss(2, dtype == DType::f32 ? 54'001 : 90'001, 127, 0, dtype);
+  CHECK(faults(Layout::dense, loss.run(), loss.expected()) == kNone);
 }
 
 TEST_CASE("cross_entropy takes minus infinity as a word ruled out, and passes overflow on", "[cross_entropy]") {
-  LossCase loss(2, 50, 3, 0);
+  CHOOSE_FLOAT_DTYPE(dtype);
+  LossCase loss(2, 50, 3, 0, dtype);
   for (int64_t col = 4; col < 12; ++col) loss.logits(1, col) = -kInfinity;
-  CHECK(faults(Layout::dense, loss.run(DType::f32), loss.expected(DType::f32)) == kNone);
+  CHECK(faults(Layout::dense, loss.run(), loss.expected()) == kNone);
   CHOOSE(poison, as<double>{}, kNan, kInfinity);
   loss.logits(1, 20) = poison;
-  CHECK(all_overflow(loss.run(DType::f16)));
+  CHECK(all_overflow(loss.run()));
 }
 
 TEST_CASE("AdamW and Adagrad follow PyTorch's definitions over several steps", "[update]") {

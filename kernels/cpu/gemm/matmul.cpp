@@ -1,6 +1,8 @@
-// fp32 GEMMs go straight to oneDNN. 16-bit ones are widened a tile at a time and summed in an fp32 tile, so they
-// round as a GPU's do: once, at the end. A single row has loops of its own.
+// fp32 GEMMs go straight to oneDNN, and so do bf16 ones on a processor that has instructions for them. Other 16-bit
+// ones are widened a tile at a time and summed in an fp32 tile, so they round as a GPU's do: once, at the end. A single
+// row has loops of its own.
 #include "core/error.hpp"
+#include "cpu/gemm/onednn.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/runtime/tiles.hpp"
@@ -10,6 +12,10 @@ namespace finetune::cpu {
 namespace {
 
 constexpr int64_t kTile = 384;
+// oneDNN compiles code for each shape of a bf16 GEMM, which a smaller one would not repay.
+constexpr int64_t kMinCompiledProducts = 1 << 17;
+// oneDNN may sum a 16-bit output in an fp32 copy of its own, which has to fit the plan's allowance for libraries.
+constexpr int64_t kMaxNarrowOutputs = 16 * kMiB;
 
 // The tile of op(matrix) whose corner is at (row, col), still in the matrix's own orientation.
 Tensor tile_at(Tensor matrix, bool transposed, int64_t row, int64_t col) {
@@ -79,9 +85,24 @@ void CpuBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
              out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols),
          "a product's shapes and dtypes agree");
   if (out.elements() == 0) return;
+  if (args.residual) {
+    if (args.residual.data != out.data) copy(out, args.residual, Write::replace);
+    return matmul(out, a, b, {args.transpose_a, args.transpose_b, Write::add, args.bias, args.scale});
+  }
   const int64_t row_floats = depth + (args.transpose_b ? 0 : out.cols);
   if (a.rows == 1 && !args.transpose_a && depth > 0 && row_floats < Tiles::kFloats / 2) {
     return multiply_row(out, a, b, args, info_.threads, workspace_.get());
+  }
+  if (bf16_gemms_ && a.dtype == DType::bf16 && depth * out.elements() >= kMinCompiledProducts) {
+    if (out.dtype != DType::f32 && out.elements() > kMaxNarrowOutputs && out.rows > 1) {
+      for (const auto& [first, count] :
+           {std::pair(int64_t{0}, out.rows / 2), std::pair(out.rows / 2, out.rows - out.rows / 2)}) {
+        matmul(out.slice_rows(first, count), args.transpose_a ? a.slice_cols(first, count) : a.slice_rows(first, count),
+               b, args);
+      }
+      return;
+    }
+    if (try_onednn_matmul(out, a, b, args)) return;
   }
   if (b.dtype == DType::f32 && depth > 0) {
     gemm(out, a, b, args);

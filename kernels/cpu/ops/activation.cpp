@@ -11,11 +11,13 @@ void CpuBackend::activate(Tensor out, Biased x, Activation activation) {
   });
 }
 
-void CpuBackend::activate_backward(Tensor gradient, Biased x, Activation activation) {
+void CpuBackend::activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) {
   for_each_chunk(gradient, [&](const Chunk& chunk) {
     const ChunkReader in(x, chunk);
     update_chunk(gradient, chunk,
                  [&](float* values) { simd::activate_backward(values, values, in.data(), activation, chunk.count); });
+    if (out)
+      write_chunk(out, chunk, [&](float* result) { simd::activate(result, in.data(), activation, chunk.count); });
   });
 }
 
@@ -27,12 +29,17 @@ void CpuBackend::swiglu(Tensor out, Tensor gate, Tensor up) {
   });
 }
 
-void CpuBackend::swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) {
+void CpuBackend::swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) {
   for_each_chunk(gate, [&](const Chunk& chunk) {
     const ChunkReader incoming(out_gradient, chunk);
+    ChunkBuffer activated;
     update_chunk(gate, chunk, [&](float* gates) {
-      update_chunk(up, chunk, [&](float* ups) { simd::swiglu_backward(gates, ups, incoming.data(), chunk.count); });
+      update_chunk(up, chunk, [&](float* ups) {
+        if (out) simd::swiglu(activated.data(), gates, ups, chunk.count);
+        simd::swiglu_backward(gates, ups, incoming.data(), chunk.count);
+      });
     });
+    if (out) convert(out.at(chunk.row, chunk.first), out.dtype, activated.data(), DType::f32, chunk.count);
   });
 }
 

@@ -2,6 +2,7 @@
 // (g - mean(g) - n * mean(g * n)) / deviation. RMSNorm has 0 for both the mean and mean(g).
 #include <cmath>
 
+#include "cpu/ops/dropout.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/simd/simd.hpp"
@@ -14,13 +15,20 @@ void standardise(ChunkBuffer& out, const Chunk& chunk, const Tensor& x, const Te
   simd::standardise(out.data(), chunk.in(x), mean_and_scale[0], mean_and_scale[1], chunk.count);
 }
 
+void write_output(Tensor out, const Chunk& chunk, const ChunkBuffer& normed, const Norm& norm) {
+  write_chunk(out, chunk, [&](float* result) {
+    if (!norm.bias) return simd::multiply(result, normed.data(), chunk.of(norm.weight), chunk.count);
+    simd::multiply_add(result, chunk.of(norm.bias), normed.data(), chunk.of(norm.weight), chunk.count);
+  });
+}
+
 void add_row_gradient(int64_t row, Tensor x_gradient, Tensor out_gradient, Tensor statistics, Tensor x,
-                      const Norm& norm) {
+                      const Norm& norm, const NormByproducts& byproducts) {
   ChunkBuffer normed;
   ChunkBuffer weighted;
   const auto prepare = [&](const Chunk& chunk) {
     standardise(normed, chunk, x, statistics);
-    simd::multiply(weighted.data(), chunk.in(out_gradient), chunk.of(norm.weight), chunk.count);
+    simd::multiply(weighted.data(), ChunkReader(out_gradient, chunk).data(), chunk.of(norm.weight), chunk.count);
   };
   float sum = 0;
   float correlation = 0;
@@ -36,6 +44,9 @@ void add_row_gradient(int64_t row, Tensor x_gradient, Tensor out_gradient, Tenso
     simd::add_scaled(weighted.data(), weighted.data(), normed.data(), -correlation / width, chunk.count);
     simd::add_scaled(chunk.in(x_gradient), chunk.in(x_gradient), weighted.data(), statistics.row<float>(row)[1],
                      chunk.count);
+    if (byproducts.out) write_output(byproducts.out, chunk, normed, norm);
+    const auto& [branch, dropout, scale] = byproducts.branch;
+    if (branch) write_dropped(branch, chunk, chunk.in(x_gradient), {}, dropout, scale);
   });
 }
 
@@ -51,16 +62,13 @@ void CpuBackend::norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm)
     for_each_chunk_of_row(row, x.cols, [&](const Chunk& chunk) {
       ChunkBuffer normed;
       standardise(normed, chunk, x, statistics);
-      write_chunk(out, chunk, [&](float* result) {
-        if (!norm.bias) return simd::multiply(result, normed.data(), chunk.of(norm.weight), chunk.count);
-        simd::multiply_add(result, chunk.of(norm.bias), normed.data(), chunk.of(norm.weight), chunk.count);
-      });
+      write_output(out, chunk, normed, norm);
     });
   });
 }
 
 void CpuBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
-                               Tensor statistics, Tensor x, const Norm& norm) {
+                               Tensor statistics, Tensor x, const Norm& norm, const NormByproducts& byproducts) {
   if (gradients.bias) add_column_sums(gradients.bias, out_gradient);
   if (gradients.weight) {
     for_each_band(x, [&](Chunk chunk) {
@@ -68,13 +76,14 @@ void CpuBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients
       ChunkBuffer sums{};
       for (; chunk.row < x.rows; ++chunk.row) {
         standardise(normed, chunk, x, statistics);
-        simd::multiply_add(sums.data(), sums.data(), normed.data(), chunk.in(out_gradient), chunk.count);
+        simd::multiply_add(sums.data(), sums.data(), normed.data(), ChunkReader(out_gradient, chunk).data(),
+                           chunk.count);
       }
       simd::add_scaled(chunk.of(gradients.weight), chunk.of(gradients.weight), sums.data(), 1, chunk.count);
     });
   }
   parallel_for(x.rows, x.elements(),
-               [&](int64_t row) { add_row_gradient(row, x_gradient, out_gradient, statistics, x, norm); });
+               [&](int64_t row) { add_row_gradient(row, x_gradient, out_gradient, statistics, x, norm, byproducts); });
 }
 
 }  // namespace finetune::cpu

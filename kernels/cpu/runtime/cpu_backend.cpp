@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstdlib>
+#include <utility>
 
 #ifdef __SSE__
 #include <xmmintrin.h>
@@ -12,6 +13,7 @@
 #include "core/error.hpp"
 #include "core/host.hpp"
 #include "core/wording.hpp"
+#include "cpu/gemm/onednn.hpp"
 #include "cpu/open.hpp"
 #include "cpu/runtime/signal_thread.hpp"
 
@@ -34,7 +36,8 @@ DeviceInfo describe(int threads) {
   return {.kind = DeviceKind::cpu,
           .name = "CPU",
           .total_bytes = host_memory().total_bytes,
-          .threads = threads > 0 ? threads : default_threads};
+          .threads = threads > 0 ? threads : default_threads,
+          .bf16_instructions = has_bf16_instructions()};
 }
 
 std::unique_ptr<Backend> open(int threads) { return std::make_unique<CpuBackend>(describe(threads)); }
@@ -45,6 +48,10 @@ CpuBackend::CpuBackend(DeviceInfo info)
   omp_set_dynamic(0);
   omp_set_num_threads(info_.threads);
   flush_subnormals_in_every_thread();
+}
+
+bool CpuBackend::disable_fast_path(OperationClass operations) {
+  return operations == OperationClass::gemm && std::exchange(bf16_gemms_, false);
 }
 
 int64_t CpuBackend::available_bytes() { return host_memory().available_bytes; }

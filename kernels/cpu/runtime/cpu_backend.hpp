@@ -11,6 +11,7 @@ class CpuBackend final : public Backend {
   explicit CpuBackend(DeviceInfo info);
 
   const DeviceInfo& info() const override { return info_; }
+  bool disable_fast_path(OperationClass operations) override;
 
   int64_t available_bytes() override;
   Allocation allocate(int64_t bytes, Place place) override;
@@ -28,17 +29,18 @@ class CpuBackend final : public Backend {
   void copy(Tensor out, Tensor in, Write write) override;
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
   void activate(Tensor out, Biased x, Activation activation) override;
-  void activate_backward(Tensor gradient, Biased x, Activation activation) override;
+  void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) override;
   void swiglu(Tensor out, Tensor gate, Tensor up) override;
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override;
-  void rope(Tensor x, const Rope& rope) override;
+  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) override;
+  void rope(Tensor out, Tensor qkv, const Rope& rope) override;
+  void rope_backward(Tensor gradient, const RopeGradients& gradients, Tensor qkv, const Rope& rope) override;
   void dequantise(Tensor out, Tensor codes, Tensor scales) override;
 
   void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override;
   void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override;
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override;
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
-                     Tensor x, const Norm& norm) override;
+                     Tensor x, const Norm& norm, const NormByproducts& byproducts) override;
 
   void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override;
   void attention(Tensor out, Tensor lse, const Attention& attention) override;
@@ -47,14 +49,15 @@ class CpuBackend final : public Backend {
 
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                     const RowWeights& weights) override;
+  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+                     const std::optional<RowWeights>& weights) override;
   void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override;
 
  private:
   DeviceInfo info_;
+  bool bf16_gemms_ = info_.bf16_instructions;
   Allocation workspace_;
 };
 

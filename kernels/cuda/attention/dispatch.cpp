@@ -17,11 +17,11 @@ void check_shape(const Attention& attention) {
 void CudaBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
   if (attention.q.elements() == 0) return;
   check_shape(attention);
-  if (attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0) {
+  if (fast_attention_ && attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0) {
     return flash_decode(workspace(), out, lse, attention);
   }
-  if (suits_tensor_cores(architecture_, attention, {out})) {
-    return mma_attention(stream(), out, lse, attention);
+  if (fast_attention_ && suits_tensor_cores(card_, attention, {out})) {
+    return mma_attention(stream(), card_, out, lse, attention);
   }
   flash_attention(stream(), out, lse, attention);
 }
@@ -32,10 +32,11 @@ void CudaBackend::attention_backward(const AttentionGradients& gradients, Tensor
   check_shape(attention);
   expect(attention.q.rows == attention.k.rows, "attention's backward pass has as many keys as queries");
   const AttentionBackward backward{gradients, scratch, out_gradient, out, lse};
-  if (suits_tensor_cores(architecture_, attention, {gradients.q, gradients.k, gradients.v, out_gradient, out})) {
-    return mma_attention_backward(stream(), backward, attention);
+  if (fast_attention_ &&
+      suits_tensor_cores(card_, attention, {gradients.q, gradients.k, gradients.v, out_gradient, out})) {
+    return mma_attention_backward(workspace(), card_, backward, attention);
   }
-  flash_attention_backward(stream(), backward, attention);
+  flash_attention_backward(workspace(), card_, backward, attention);
 }
 
 }  // namespace finetune::cuda

@@ -78,13 +78,13 @@ __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBac
   __shared__ float lse[kTile];
   __shared__ float deltas[kTile];
   const int first_key = blockIdx.x * kTile;
-  const int kv_head = blockIdx.y;
-  const Tokens keys{heads.of(heads.all.k, kv_head), first_key, heads.queries};
-  const Tokens values{heads.of(heads.all.v, kv_head), first_key, heads.queries};
+  const KeyHeadSplit own(heads, backward.splits);
+  const Tokens keys{heads.of(heads.all.k, own.kv_head), first_key, heads.queries};
+  const Tokens values{heads.of(heads.all.v, own.kv_head), first_key, heads.queries};
 
   ThreadTile dk[kChunks];
   ThreadTile dv[kChunks];
-  for (int head = kv_head * heads.per_kv_head; head < (kv_head + 1) * heads.per_kv_head; ++head) {
+  for (int head = own.first_head; head < own.head_end; ++head) {
     // Once a query starts past these keys, so do all that follow.
     for (int first = first_key; first < heads.queries && heads.first_key(first) < first_key + kTile; first += kTile) {
       // The GEMMs' barriers order these with their readers.
@@ -118,23 +118,29 @@ __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBac
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    store_row(heads.of(backward.gradients.k, kv_head), first_key, i, heads.scale, dk);
-    store_row(heads.of(backward.gradients.v, kv_head), first_key, i, 1, dv);
+    store_row(own.part_of(heads, backward.gradients.k), first_key, i, heads.scale, dk);
+    store_row(own.part_of(heads, backward.gradients.v), first_key, i, 1, dv);
   }
 }
 
 template <int kChunks>
 void launch_both_passes(cudaStream_t stream, const AttentionBackward& backward, const Heads& heads) {
   launch<query_gradient_kernel<kChunks>>(stream, tile_grid(heads.queries, heads.count, kTileThreads), backward, heads);
-  launch<key_gradient_kernel<kChunks>>(stream, tile_grid(heads.queries, heads.all.kv_heads(), kTileThreads), backward,
-                                       heads);
+  launch<key_gradient_kernel<kChunks>>(
+      stream, tile_grid(heads.queries, heads.all.kv_heads() * backward.splits, kTileThreads), backward, heads);
 }
 
 }  // namespace
 
-void flash_attention_backward(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention) {
-  if (attention.head_size <= kChunk) return launch_both_passes<1>(stream, backward, Heads(attention));
-  launch_both_passes<kMaxChunks>(stream, backward, Heads(attention));
+void flash_attention_backward(const Workspace& workspace, const CardLimits& card, const AttentionBackward& backward,
+                              const Attention& attention) {
+  const int64_t key_blocks = ceil_div(attention.k.rows, kTile) * attention.kv_heads();
+  with_head_splits(workspace, key_blocks, card.multiprocessors, backward, attention,
+                   [&](const AttentionBackward& split) {
+                     if (attention.head_size <= kChunk)
+                       return launch_both_passes<1>(workspace.stream, split, Heads(attention));
+                     launch_both_passes<kMaxChunks>(workspace.stream, split, Heads(attention));
+                   });
 }
 
 }  // namespace finetune::cuda

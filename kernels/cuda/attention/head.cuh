@@ -76,7 +76,7 @@ class Query {
   DropoutMask mask_;
 };
 
-// How many tokens a block owns.
+// How many tokens a block owns, unless it works on tensor cores.
 constexpr int kTile = 64;
 
 // Up to 64 tokens of one head, from `first` and short of `end`. The rest read as zero.
@@ -89,12 +89,12 @@ struct Tokens {
 // The tile of queries that blockIdx names, and the keys that any of them sees. Later queries usually see more keys,
 // so they get the first blocks.
 struct QueryTile {
-  __device__ explicit QueryTile(const Heads& heads)
+  __device__ explicit QueryTile(const Heads& heads, int tokens = kTile)
       : head(blockIdx.y),
         kv_head(head / heads.per_kv_head),
-        first((gridDim.x - 1 - blockIdx.x) * kTile),
+        first((gridDim.x - 1 - blockIdx.x) * tokens),
         first_key(heads.first_key(first)),
-        key_end(heads.own_key(min(first + kTile, heads.queries))) {}
+        key_end(heads.own_key(min(first + tokens, heads.queries))) {}
 
   __device__ Tokens rows_of(const Heads& heads, const Tensor& tensor) const {
     return {heads.of(tensor, head), first, heads.queries};
@@ -104,6 +104,24 @@ struct QueryTile {
   }
 
   int head, kv_head, first, first_key, key_end;
+};
+
+// The key head that blockIdx.y names, and this block's share of its query heads.
+struct KeyHeadSplit {
+  __device__ KeyHeadSplit(const Heads& heads, int splits)
+      : kv_head(blockIdx.y / splits),
+        split(blockIdx.y % splits),
+        first_head(kv_head * heads.per_kv_head + split * heads.per_kv_head / splits),
+        head_end(kv_head * heads.per_kv_head + (split + 1) * heads.per_kv_head / splits) {}
+
+  // Where it writes in the gradient of k or v.
+  __device__ Tensor part_of(const Heads& heads, Tensor gradient) const {
+    gradient.data = static_cast<float*>(gradient.data) + int64_t{split} * heads.queries * gradient.stride;
+    gradient.rows = heads.queries;
+    return heads.of(gradient, kv_head);
+  }
+
+  int kv_head, split, first_head, head_end;
 };
 
 // A block for each tile of `tokens` in each of `heads`.

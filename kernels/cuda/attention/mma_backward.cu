@@ -20,9 +20,8 @@ __device__ Floats<2> row_dots(const WarpFragments<kSize>& a, const WarpFragments
 
 template <DType kType, int kSize>
 __device__ void find_query_gradients(const AttentionBackward& backward, const Heads& heads) {
-  __shared__ typename WarpGemm<kType, kSize>::Shared shared;
-  WarpGemm<kType, kSize> gemms(shared);
-  const QueryTile tile(heads);
+  WarpGemm<kType, kSize> gemms;
+  const QueryTile tile(heads, kMmaTile);
   const QueryWarpTile warp_tile(heads, tile);
   const HeadChunks keys(heads, heads.all.k, tile.kv_head);
   const HeadChunks values(heads, heads.all.v, tile.kv_head);
@@ -43,48 +42,52 @@ __device__ void find_query_gradients(const AttentionBackward& backward, const He
 
   WarpAccumulators<kSize> acc = {};
 #pragma unroll 1
-  for (int key = tile.first_key; key < tile.key_end; key += kStep) {
+  for (int stage = tile.first_key; stage < tile.key_end; stage += kStageTokens) {
     gemms.receive();
-    if (key + kStep < tile.key_end) gemms.request(keys, values, key + kStep, tile.key_end);
-    if (!warp_tile.sees_any(key)) continue;
-    Scores dots = {};
-    Scores gradients = {};  // of the weights, and then of the scores
-    gemms.add_dot_products(dots, queries, Side::left);
-    gemms.add_dot_products(gradients, out_gradients, Side::right);
-    warp_tile.apply_mask(dots, key);
-    warp_tile.apply_dropout(gradients, key);
-    for_each_own_score([&](int n, int i, int half, int) {
-      const float softmax = fast_exp2(fmaf(kLog2E * heads.scale, dots[n][i], -lse[half]));
-      gradients[n][i] = softmax * (gradients[n][i] - deltas[half]);
+    if (stage + kStageTokens < tile.key_end) gemms.request(keys, values, stage + kStageTokens, tile.key_end);
+    gemms.for_each_step([&](int step) {
+      const int key = stage + step;
+      if (!warp_tile.sees_any(key)) return;
+      Scores dots = {};
+      Scores gradients = {};  // of the weights, and then of the scores
+      gemms.add_dot_products(dots, queries, Side::left);
+      gemms.add_dot_products(gradients, out_gradients, Side::right);
+      warp_tile.apply_mask(dots, key);
+      warp_tile.apply_dropout(gradients, key);
+      for_each_own_score([&](int n, int i, int half, int) {
+        const float softmax = fast_exp2(fmaf(kLog2E * heads.scale, dots[n][i], -lse[half]));
+        gradients[n][i] = softmax * (gradients[n][i] - deltas[half]);
+      });
+      gemms.add_weighted_tokens(acc, gradients, Side::left);
     });
-    gemms.add_weighted_tokens(acc, gradients, Side::left);
   }
   gemms.store({heads, backward.gradients.q, tile.head}, warp_tile.first, heads.queries, acc,
               {heads.scale, heads.scale});
 }
 
-// What the second pass needs to know of a step's queries, in shared memory.
+// What the second pass needs to know of a stage's queries, in shared memory.
 struct alignas(16) QueryStats {
-  float lse[kStep];  // in units of log 2. Infinite past the last query, which leaves no weight there
-  float deltas[kStep];
-  int window_left[kStep];
-  uint64_t dropout_keys[kStep];
+  float lse[kStageTokens];  // in units of log 2. Infinite past the last query, which leaves no weight there
+  float deltas[kStageTokens];
+  int window_left[kStageTokens];
+  uint64_t dropout_keys[kStageTokens];
 };
 
-// One query's entry on its way there. The first warp has a lane for each.
+// One query's entry on its way there. The first threads have one each.
 class QueryStatsLoader {
  public:
   __device__ void request(const AttentionBackward& backward, const Heads& heads, int first, int head) {
-    if (threadIdx.x >= kStep) return;
-    const int query = min(first + own_lane(), heads.queries - 1);
-    lse_ = first + own_lane() == query ? heads.statistic(backward.lse, query, head) : INFINITY;
+    if (threadIdx.x >= kStageTokens) return;
+    const int own = first + static_cast<int>(threadIdx.x);
+    const int query = min(own, heads.queries - 1);
+    lse_ = own == query ? heads.statistic(backward.lse, query, head) : INFINITY;
     delta_ = heads.delta(backward, query, head);
     window_left_ = element<int32_t>(heads.all.window_left, query);
     if (heads.all.dropout.probability > 0) slot_ = element<int32_t>(heads.all.dropout.slots, query);
   }
 
   __device__ void enter(QueryStats& stats, const Dropout& dropout, int head) const {
-    if (threadIdx.x >= kStep) return;
+    if (threadIdx.x >= kStageTokens) return;
     stats.lse[threadIdx.x] = kLog2E * lse_;
     stats.deltas[threadIdx.x] = delta_;
     stats.window_left[threadIdx.x] = window_left_;
@@ -98,101 +101,132 @@ class QueryStatsLoader {
   int32_t slot_ = 0;
 };
 
-// How many steps of queries, from `first_key` on, see any key of its tile. Once a query starts past those keys, so do
-// all that follow. A lane tries each step.
-__device__ int steps_that_see(const Heads& heads, int first_key) {
-  for (int steps = 0;; steps += kWarp) {
-    const int query = first_key + (steps + own_lane()) * kStep;
+// How many stages of queries, from `first_key` on, see any key of its tile. Once a query starts past those keys, so do
+// all that follow. A lane tries each stage.
+__device__ int stages_that_see(const Heads& heads, int first_key) {
+  for (int stages = 0;; stages += kWarp) {
+    const int query = first_key + (stages + own_lane()) * kStageTokens;
     const unsigned seeing =
-        __ballot_sync(0xffffffffU, query < heads.queries && heads.first_key(query) < first_key + kTile);
-    if (seeing != 0xffffffffU) return steps + __popc(seeing);
+        __ballot_sync(0xffffffffU, query < heads.queries && heads.first_key(query) < first_key + kMmaTile);
+    if (seeing != 0xffffffffU) return stages + __popc(seeing);
   }
 }
 
-// A head of 128 leaves too few registers for both sums, so blockIdx.z chooses one.
-constexpr int kMaxHeadSizeForBoth = 80;
-enum class Wanted { keys, values, both };
+// A split's part of a gradient, straight from the accumulators. Four lanes fill a sector.
+template <int kSize>
+__device__ void store_fp32(const Tensor& head, int first, const WarpAccumulators<kSize>& acc, float scale) {
+#pragma unroll
+  for (int n = 0; n < kSize / 4; ++n) {
+    const int row = first + accumulator_row(n % 2);
+    const Floats<2> pair = {scale * acc[n / 2][n % 2 * 2], scale * acc[n / 2][n % 2 * 2 + 1]};
+    if (row < head.rows) store_as<Fit::whole>(head, row, n / 2 * 8 + accumulator_col(), pair);
+  }
+}
 
-template <DType kType, int kSize>
-struct KeyPassMemory {
-  typename WarpGemm<kType, kSize>::Shared warp_tiles;
-  QueryStats stats_of_stage[2];
-};
+// A head of 128 leaves too few registers for k, v and both their gradients. Where shared memory allows, k and v stay
+// there. Elsewhere blockIdx.z chooses one gradient, which costs one more GEMM.
+constexpr int kMaxHeadSizeInRegisters = 80;
+enum class Wanted { keys, values, both };
 
 // Here a warp tile's tokens are keys and a step's are queries.
 template <Wanted kWanted, DType kType, int kSize>
-__device__ void find_key_gradients(KeyPassMemory<kType, kSize>& shared, const AttentionBackward& backward,
+__device__ void find_key_gradients(QueryStats (&stats_of_turn)[2], const AttentionBackward& backward,
                                    const Heads& heads) {
   constexpr bool kKeys = kWanted != Wanted::values;
   constexpr bool kValues = kWanted != Wanted::keys;
-  WarpGemm<kType, kSize> gemms(shared.warp_tiles);
+  constexpr bool kKeptInShared = kWanted == Wanted::both && kSize > kMaxHeadSizeInRegisters;
+  WarpGemm<kType, kSize> gemms;
   QueryStatsLoader loader;
   const auto request = [&](int first, int head) {
     gemms.request({heads, heads.all.q, head}, {heads, backward.out_gradient, head}, first, heads.queries);
     loader.request(backward, heads, first, head);
   };
 
-  const int kv_head = blockIdx.y;
-  const int tile_key = blockIdx.x * kTile;
+  const KeyHeadSplit own(heads, backward.splits);
+  const int tile_key = blockIdx.x * kMmaTile;
   const int warp_key = tile_key + own_warp() * kWarpTokens;
-  const int query_end = tile_key + steps_that_see(heads, tile_key) * kStep;
-  const int head_end = (kv_head + 1) * heads.per_kv_head;
-  int next_head = kv_head * heads.per_kv_head;
+  const int query_end = tile_key + stages_that_see(heads, tile_key) * kStageTokens;
+  int next_head = own.first_head;
   int next_first = tile_key;
   request(next_first, next_head);
-  WarpFragments<kSize> keys, values;
-  gemms.load(keys, {heads, heads.all.k, kv_head}, warp_key, heads.queries);
-  if (kKeys) gemms.load(values, {heads, heads.all.v, kv_head}, warp_key, heads.queries);
+
+  WarpFragments<kSize> in_registers[2];
+  const auto kept = [&](Side side) {
+    return SharedFragments<kSize>{
+        shared_tiles<kSize>()[(kBuffers + static_cast<int>(side)) * kWarpsPerBlock + own_warp()]};
+  };
+  const auto keep = [&](Side side, const Tensor& tensor) {
+    if constexpr (kKeptInShared) {
+      kept(side).fill({heads, tensor, own.kv_head}, warp_key, heads.queries);
+    } else {
+      gemms.load(in_registers[static_cast<int>(side)], {heads, tensor, own.kv_head}, warp_key, heads.queries);
+    }
+  };
+  const auto add_dot_products = [&](Scores& dots, Side side) {
+    if constexpr (kKeptInShared) {
+      gemms.add_dot_products(dots, kept(side), side);
+    } else {
+      gemms.add_dot_products(dots, in_registers[static_cast<int>(side)], side);
+    }
+  };
+  keep(Side::left, heads.all.k);
+  if (kKeys) keep(Side::right, heads.all.v);
 
   WarpAccumulators<kSize> dk = {};
   WarpAccumulators<kSize> dv = {};
 #pragma unroll 1
-  for (int turn = 0; next_head < head_end; turn ^= 1) {
+  for (int turn = 0; next_head < own.head_end; turn ^= 1) {
     const int first = next_first;
-    QueryStats& stats = shared.stats_of_stage[turn];
+    QueryStats& stats = stats_of_turn[turn];
     loader.enter(stats, heads.all.dropout, next_head);
     gemms.receive();
-    next_first += kStep;
+    next_first += kStageTokens;
     if (next_first == query_end) {
       next_first = tile_key;
       ++next_head;
     }
-    if (next_head < head_end) request(next_first, next_head);
+    if (next_head < own.head_end) request(next_first, next_head);
 
-    // How far the warp tile's first key lies behind the step's first query.
-    const int behind = first - warp_key;
-    if (behind + kStep <= 0 || behind - (kWarpTokens - 1) > stats.window_left[0]) continue;
-    Scores weights = {};
-    Scores gradients = {};  // of the weights, and then of the scores
-    gemms.add_dot_products(weights, keys, Side::left);
-    if (kKeys) gemms.add_dot_products(gradients, values, Side::right);
-    if (behind < kWarpTokens - 1 || behind + kStep - 1 > stats.window_left[kStep - 1]) {
-      for_each_own_score([&](int n, int i, int half, int token) {
-        const unsigned distance = behind + token - accumulator_row(half);
-        if (distance > static_cast<unsigned>(stats.window_left[token])) weights[n][i] = -INFINITY;
-      });
-    }
-    const auto exponentiate = [&](auto dropout_factor) {
-      for_each_own_score([&](int n, int i, int half, int token) {
-        const float softmax = fast_exp2(fmaf(kLog2E * heads.scale, weights[n][i], -stats.lse[token]));
-        const float factor = dropout_factor(half, token);
-        weights[n][i] = softmax * factor;
-        gradients[n][i] = softmax * (factor * gradients[n][i] - stats.deltas[token]);
-      });
-    };
-    if (heads.all.dropout.probability > 0) {
-      exponentiate([&](int half, int token) {
-        return DropoutMask(heads.all.dropout, stats.dropout_keys[token]).drawn(behind + token - accumulator_row(half));
-      });
-    } else {
-      exponentiate([](int, int) { return 1.0F; });
-    }
-    if (kValues) gemms.add_weighted_tokens(dv, weights, Side::right);
-    if (kKeys) gemms.add_weighted_tokens(dk, gradients, Side::left);
+    gemms.for_each_step([&](int step) {
+      // How far the warp tile's first key lies behind the step's first query.
+      const int behind = first + step - warp_key;
+      if (behind + kStep <= 0 || behind - (kWarpTokens - 1) > stats.window_left[step]) return;
+      Scores weights = {};
+      Scores gradients = {};  // of the weights, and then of the scores
+      add_dot_products(weights, Side::left);
+      if (kKeys) add_dot_products(gradients, Side::right);
+      if (behind < kWarpTokens - 1 || behind + kStep - 1 > stats.window_left[step + kStep - 1]) {
+        for_each_own_score([&](int n, int i, int half, int token) {
+          const unsigned distance = behind + token - accumulator_row(half);
+          if (distance > static_cast<unsigned>(stats.window_left[step + token])) weights[n][i] = -INFINITY;
+        });
+      }
+      const auto exponentiate = [&](auto dropout_factor) {
+        for_each_own_score([&](int n, int i, int half, int token) {
+          const float softmax = fast_exp2(fmaf(kLog2E * heads.scale, weights[n][i], -stats.lse[step + token]));
+          const float factor = dropout_factor(half, token);
+          weights[n][i] = softmax * factor;
+          gradients[n][i] = softmax * (factor * gradients[n][i] - stats.deltas[step + token]);
+        });
+      };
+      if (heads.all.dropout.probability > 0) {
+        exponentiate([&](int half, int token) {
+          return DropoutMask(heads.all.dropout, stats.dropout_keys[step + token])
+              .drawn(behind + token - accumulator_row(half));
+        });
+      } else {
+        exponentiate([](int, int) { return 1.0F; });
+      }
+      if (kValues) gemms.add_weighted_tokens(dv, weights, Side::right);
+      if (kKeys) gemms.add_weighted_tokens(dk, gradients, Side::left);
+    });
   }
-  const AttentionGradients& out = backward.gradients;
-  if (kKeys) gemms.store({heads, out.k, kv_head}, warp_key, heads.queries, dk, {heads.scale, heads.scale});
-  if (kValues) gemms.store({heads, out.v, kv_head}, warp_key, heads.queries, dv, {1, 1});
+  const auto store_gradient = [&](const Tensor& gradient, const WarpAccumulators<kSize>& acc, float scale) {
+    if (backward.splits > 1) return store_fp32<kSize>(own.part_of(heads, gradient), warp_key, acc, scale);
+    gemms.store({heads, gradient, own.kv_head}, warp_key, heads.queries, acc, {scale, scale});
+  };
+  if (kKeys) store_gradient(backward.gradients.k, dk, heads.scale);
+  if (kValues) store_gradient(backward.gradients.v, dv, 1);
 }
 
 template <class Format>
@@ -205,33 +239,56 @@ __global__ void __launch_bounds__(kMmaThreads, kMinBlocksPerSm)
   }
 }
 
-template <class Format>
+template <class Format, bool kBoth>
 __global__ void __launch_bounds__(kMmaThreads, kMinBlocksPerSm)
     mma_key_gradient_kernel(AttentionBackward backward, Heads heads) {
-  if constexpr (Format::kCompiled) {
-    __shared__ KeyPassMemory<Format::kType, Format::kSize> shared;
-    if constexpr (Format::kSize <= kMaxHeadSizeForBoth) {
-      find_key_gradients<Wanted::both>(shared, backward, heads);
+  constexpr bool kNeedsAmpere = kBoth && Format::kSize > kMaxHeadSizeInRegisters;
+  if constexpr (Format::kCompiled && (!kNeedsAmpere || kArchitecture >= kAmpere)) {
+    __shared__ QueryStats stats[2];
+    if constexpr (kBoth) {
+      find_key_gradients<Wanted::both, Format::kType, Format::kSize>(stats, backward, heads);
     } else if (blockIdx.z == 0) {
-      find_key_gradients<Wanted::keys>(shared, backward, heads);
+      find_key_gradients<Wanted::keys, Format::kType, Format::kSize>(stats, backward, heads);
     } else {
-      find_key_gradients<Wanted::values>(shared, backward, heads);
+      find_key_gradients<Wanted::values, Format::kType, Format::kSize>(stats, backward, heads);
     }
   } else {
     __trap();
   }
 }
 
+template <class Format, bool kBoth>
+void launch_both_passes(const Workspace& workspace, const CardLimits& card, const AttentionBackward& backward,
+                        const Heads& heads, Grid of_keys) {
+  of_keys.blocks.z = kBoth ? 1 : 2;
+  const int64_t blocks = int64_t{of_keys.blocks.x} * of_keys.blocks.y * of_keys.blocks.z;
+  const int64_t resident = card.multiprocessors * kMinWarpsPerSm / Tiling(card.architecture).warps;
+  with_head_splits(workspace, blocks, resident, backward, heads.all, [&](const AttentionBackward& split) {
+    of_keys.blocks.y *= split.splits;
+    launch<mma_query_gradient_kernel<Format>>(workspace.stream,
+                                              mma_grid<Format::kSize>(card, heads.queries, heads.count), split, heads);
+    launch<mma_key_gradient_kernel<Format, kBoth>>(workspace.stream, of_keys, split, heads);
+  });
+}
+
 }  // namespace
 
-void mma_attention_backward(cudaStream_t stream, const AttentionBackward& backward, const Attention& attention) {
+void mma_attention_backward(const Workspace& workspace, const CardLimits& card, const AttentionBackward& backward,
+                            const Attention& attention) {
+  // More than the statistics take.
+  constexpr int kDeclaredBytes = 4 * kKiB;
   const Heads heads(attention);
-  const Grid of_queries = tile_grid(heads.queries, heads.count, kMmaThreads);
-  Grid of_keys = tile_grid(heads.queries, attention.kv_heads(), kMmaThreads);
-  of_keys.blocks.z = attention.head_size <= kMaxHeadSizeForBoth ? 1 : 2;
   with_head_format(attention, [&]<class Format>(Format) {
-    launch<mma_query_gradient_kernel<Format>>(stream, of_queries, backward, heads);
-    launch<mma_key_gradient_kernel<Format>>(stream, of_keys, backward, heads);
+    const auto grid = [&](int kept) {
+      return mma_grid<Format::kSize>(card, heads.queries, attention.kv_heads(), kept);
+    };
+    if constexpr (Format::kSize <= kMaxHeadSizeInRegisters) {
+      launch_both_passes<Format, true>(workspace, card, backward, heads, grid(0));
+    } else if (card.architecture >= kAmpere && grid(2).shared_bytes + kDeclaredBytes <= card.shared_bytes_per_block) {
+      launch_both_passes<Format, true>(workspace, card, backward, heads, grid(2));
+    } else {
+      launch_both_passes<Format, false>(workspace, card, backward, heads, grid(0));
+    }
   });
 }
 

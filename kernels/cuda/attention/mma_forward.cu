@@ -29,9 +29,8 @@ struct OnlineSoftmax {
 
 template <DType kType, int kSize>
 __device__ void attend(const Tensor& out, const Tensor& lse, const Heads& heads) {
-  __shared__ typename WarpGemm<kType, kSize>::Shared shared;
-  WarpGemm<kType, kSize> gemms(shared);
-  const QueryTile tile(heads);
+  WarpGemm<kType, kSize> gemms;
+  const QueryTile tile(heads, kMmaTile);
   const QueryWarpTile warp_tile(heads, tile);
   const HeadChunks keys(heads, heads.all.k, tile.kv_head);
   const HeadChunks values(heads, heads.all.v, tile.kv_head);
@@ -42,18 +41,21 @@ __device__ void attend(const Tensor& out, const Tensor& lse, const Heads& heads)
   WarpAccumulators<kSize> acc = {};
   OnlineSoftmax softmax;
 #pragma unroll 1
-  for (int key = tile.first_key; key < tile.key_end; key += kStep) {
+  for (int stage = tile.first_key; stage < tile.key_end; stage += kStageTokens) {
     gemms.receive();
-    if (key + kStep < tile.key_end) gemms.request(keys, values, key + kStep, tile.key_end);
-    if (!warp_tile.sees_any(key)) continue;
-    Scores weights = {};
-    gemms.add_dot_products(weights, queries, Side::left);
-    warp_tile.apply_mask(weights, key);
-    const Floats<2> rescale = softmax.exponentiate(weights, kLog2E * heads.scale);
+    if (stage + kStageTokens < tile.key_end) gemms.request(keys, values, stage + kStageTokens, tile.key_end);
+    gemms.for_each_step([&](int step) {
+      const int key = stage + step;
+      if (!warp_tile.sees_any(key)) return;
+      Scores weights = {};
+      gemms.add_dot_products(weights, queries, Side::left);
+      warp_tile.apply_mask(weights, key);
+      const Floats<2> rescale = softmax.exponentiate(weights, kLog2E * heads.scale);
 #pragma unroll
-    for (Accumulator& sum : acc) sum = sum * Accumulator{rescale[0], rescale[0], rescale[1], rescale[1]};
-    warp_tile.apply_dropout(weights, key);
-    gemms.add_weighted_tokens(acc, weights, Side::right);
+      for (Accumulator& sum : acc) sum = sum * Accumulator{rescale[0], rescale[0], rescale[1], rescale[1]};
+      warp_tile.apply_dropout(weights, key);
+      gemms.add_weighted_tokens(acc, weights, Side::right);
+    });
   }
 
   Floats<2> inverse_totals;
@@ -81,20 +83,21 @@ __global__ void __launch_bounds__(kMmaThreads, kMinBlocksPerSm)
 
 }  // namespace
 
-bool suits_tensor_cores(int architecture, const Attention& attention, std::initializer_list<Tensor> others) {
+bool suits_tensor_cores(const CardLimits& card, const Attention& attention, std::initializer_list<Tensor> others) {
   const auto fits = [](const Tensor& tensor) {
     return has_aligned_packs(tensor, 8) && 2 * tensor.stride <= UINT32_MAX;
   };
   const DType dtype = attention.q.dtype;
-  return dtype != DType::f32 && architecture >= (dtype == DType::f16 ? kTuring : kAmpere) &&
+  return dtype != DType::f32 && card.architecture >= (dtype == DType::f16 ? kTuring : kAmpere) &&
          (attention.head_size == 64 || attention.head_size == 80 || attention.head_size == 128) && fits(attention.q) &&
          fits(attention.k) && fits(attention.v) && std::all_of(others.begin(), others.end(), fits);
 }
 
-void mma_attention(cudaStream_t stream, Tensor out, Tensor lse, const Attention& attention) {
+void mma_attention(cudaStream_t stream, const CardLimits& card, Tensor out, Tensor lse, const Attention& attention) {
   const Heads heads(attention);
   with_head_format(attention, [&]<class Format>(Format) {
-    launch<mma_attention_kernel<Format>>(stream, tile_grid(heads.queries, heads.count, kMmaThreads), out, lse, heads);
+    launch<mma_attention_kernel<Format>>(stream, mma_grid<Format::kSize>(card, heads.queries, heads.count), out, lse,
+                                         heads);
   });
 }
 

@@ -1,8 +1,8 @@
 // What attention on tensor cores and its backward pass are made of.
 //
-// A block owns a tile of 64 tokens, and each of its four warps keeps a warp tile of 16 of them in registers. The tokens
-// that they are paired with pass through shared memory in steps of 32, two tensors at a time, and the next step is on
-// its way while this one is multiplied.
+// A block owns a tile of tokens, and each of its warps keeps a warp tile of 16 of them in registers. The tokens that
+// they are paired with pass through shared memory in stages, two tensors at a time, and the next stage is on its way
+// while this one is multiplied in steps of 32.
 #pragma once
 
 #include "cuda/attention/head.cuh"
@@ -16,11 +16,27 @@
 namespace finetune::cuda {
 
 constexpr int kWarpTokens = 16;
-constexpr int kWarpsPerBlock = kTile / kWarpTokens;
-constexpr int kMmaThreads = kWarpsPerBlock * kWarp;
-// On a multiprocessor. Left to guess, ptxas sometimes spills to make room for one more.
-constexpr int kMinBlocksPerSm = 2;
 constexpr int kStep = 2 * kWarpTokens;
+
+// From Ampere on, shared memory allows twice the tile, which halves the reads from global memory and the barriers.
+struct Tiling {
+  __host__ __device__ constexpr explicit Tiling(int architecture)
+      : warps(architecture >= kAmpere ? 8 : 4), buffers(architecture >= kAmpere ? 2 : 1) {}
+
+  int warps;
+  // Before Ampere the next stage waits in registers, because a second buffer would leave room for too few blocks.
+  int buffers;
+};
+
+constexpr int kWarpsPerBlock = Tiling(kArchitecture).warps;
+constexpr int kBuffers = Tiling(kArchitecture).buffers;
+constexpr int kMmaThreads = kWarpsPerBlock * kWarp;
+constexpr int kMmaTile = kWarpsPerBlock * kWarpTokens;
+// Each warp fetches a warp tile of one of the two tensors.
+constexpr int kStageTokens = kMmaTile / 2;
+// What the registers allow. Left to guess, ptxas sometimes spills to make room for one more block.
+constexpr int kMinWarpsPerSm = 8;
+constexpr int kMinBlocksPerSm = kMinWarpsPerSm / kWarpsPerBlock;
 constexpr float kLog2E = 1.4426950408889634F;
 constexpr float kLn2 = 0.6931471805599453F;
 
@@ -42,6 +58,21 @@ struct HeadChunks {
 // A row has an odd number of chunks, so the eight rows that ldmatrix reads together cover all the banks.
 template <int kSize>
 using WarpTile = uint4[kWarpTokens][kSize / 8 + 1];
+
+// The block's shared memory. The buffers of the stages come first.
+template <int kSize>
+__device__ WarpTile<kSize>* shared_tiles() {
+  extern __shared__ uint4 dynamic_shared[];
+  return reinterpret_cast<WarpTile<kSize>*>(dynamic_shared);
+}
+
+// A block for each tile in each of `heads`, with shared memory for the stages and for `kept` more tiles a warp.
+template <int kSize>
+Grid mma_grid(const CardLimits& card, int64_t tokens, int64_t heads, int kept = 0) {
+  const Tiling tiling(card.architecture);
+  return {dim3(ceil_div(tokens, tiling.warps * kWarpTokens), heads), dim3(tiling.warps * kWarp),
+          (tiling.buffers + kept) * tiling.warps * static_cast<int>(sizeof(WarpTile<kSize>))};
+}
 
 // Calls visit(i, row, chunk) for this lane's share of a warp tile. Eight neighbouring lanes take 128 bytes of one row,
 // or, in the last 16 columns of a head of 80, 32 bytes of every other row. Either way they cover all the banks.
@@ -81,40 +112,49 @@ __device__ void for_each_own_score(Visit visit) {
   }
 }
 
-// The two tensors of a step.
+// A left operand that stays in shared memory, for a kernel with no registers to spare.
+template <int kSize>
+struct SharedFragments {
+  // Reads the warp tile from token `first` on.
+  __device__ void fill(const HeadChunks& head, int first, int end) const {
+    for_each_own_chunk<kSize>(
+        [&](int, int row, int chunk) { tile[row][chunk] = __ldg(head.at(min(first + row, end - 1), chunk)); });
+    __syncwarp();
+  }
+  __device__ Fragment operator[](int slice) const { return ldmatrix(own_row_by_columns<kSize>(tile, slice)); }
+
+  WarpTile<kSize>& tile;
+};
+
+// The two tensors of a stage.
 enum class Side { left, right };
 
 // Every thread of the block makes the same calls, except to the GEMMs. Where a range of tokens ends early, its
 // last token stands in for the missing ones, so the caller must give those no weight.
 template <DType kType, int kSize>
 class WarpGemm {
-  // Before Ampere a step waits in registers, and on a T4 a second stage would leave room for too few blocks.
-  static constexpr bool kAsynchronous = kArchitecture >= kAmpere;
-  static constexpr int kStages = kAsynchronous ? 2 : 1;
+  static constexpr bool kAsynchronous = kBuffers > 1;
+  static constexpr int kWarpsPerSide = kWarpsPerBlock / 2;
 
  public:
-  using Shared = WarpTile<kSize>[kStages][kWarpsPerBlock];
-
-  __device__ explicit WarpGemm(Shared& shared) : shared_(shared) {}
-
-  // Starts to fetch a step. Two warps take each side.
+  // Starts to fetch a stage.
   __device__ void request(const HeadChunks& left, const HeadChunks& right, int first, int end) {
-    const HeadChunks side = own_warp() < 2 ? left : right;
+    const HeadChunks side = own_warp() < kWarpsPerSide ? left : right;
     for_each_own_chunk<kSize>([&](int i, int row, int chunk) {
-      const uint4* source = side.at(min(first + own_warp() % 2 * kWarpTokens + row, end - 1), chunk);
+      const uint4* source = side.at(min(first + own_warp() % kWarpsPerSide * kWarpTokens + row, end - 1), chunk);
       if constexpr (kAsynchronous) {
-        cp_async(&shared_[stage_ ^ 1][own_warp()][row][chunk], source);
+        cp_async(&tile_in(buffer_ ^ 1, own_warp())[row][chunk], source);
       } else {
         waiting_[i] = __ldg(source);
       }
     });
   }
 
-  // Makes the step last requested the one that the GEMMs see. It is also a barrier.
+  // Makes the stage last requested the one that the GEMMs see. It is also a barrier.
   __device__ void receive() {
     if constexpr (kAsynchronous) {
       cp_async_wait();
-      stage_ ^= 1;
+      buffer_ ^= 1;
     } else {
       __syncthreads();
       for_each_own_chunk<kSize>([&](int i, int row, int chunk) { own_warp_tile()[row][chunk] = waiting_[i]; });
@@ -122,16 +162,19 @@ class WarpGemm {
     __syncthreads();
   }
 
+  // Calls visit(its first token in the stage) for each step, with the GEMMs set to that step.
+  template <class Visit>
+  __device__ void for_each_step(Visit visit) {
+#pragma unroll 1
+    for (step_ = 0; step_ < kStageTokens / kStep; ++step_) visit(step_ * kStep);
+  }
+
   // Reads this warp's tile, from token `first` on. Only before the first `receive`.
   __device__ void load(WarpFragments<kSize>& fragments, const HeadChunks& head, int first, int end) {
-    for_each_own_chunk<kSize>([&](int, int row, int chunk) {
-      own_warp_tile()[row][chunk] = __ldg(head.at(min(first + row, end - 1), chunk));
-    });
-    __syncwarp();
+    const SharedFragments<kSize> staged{own_warp_tile()};
+    staged.fill(head, first, end);
 #pragma unroll
-    for (int slice = 0; slice < kSize / 16; ++slice) {
-      fragments[slice] = ldmatrix(own_row_by_columns<kSize>(own_warp_tile(), slice));
-    }
+    for (int slice = 0; slice < kSize / 16; ++slice) fragments[slice] = staged[slice];
     __syncwarp();
   }
 
@@ -153,15 +196,17 @@ class WarpGemm {
   }
 
   // dots += warp_tile side^T: the dot product of each token of the warp tile with each token of the step.
-  __device__ void add_dot_products(Scores& dots, const WarpFragments<kSize>& warp_tile, Side side) const {
+  template <class Fragments>
+  __device__ void add_dot_products(Scores& dots, const Fragments& warp_tile, Side side) const {
     const int lane = own_lane();
 #pragma unroll
     for (int slice = 0; slice < kSize / 16; ++slice) {
+      const Fragment a = warp_tile[slice];
 #pragma unroll
       for (int part = 0; part < 2; ++part) {
         const Fragment b = ldmatrix(&warp_tile_of(side, part)[lane / 16 * 8 + lane % 8][2 * slice + lane / 8 % 2]);
-        mma<kType>(dots[2 * part], warp_tile[slice], b[0], b[1]);
-        mma<kType>(dots[2 * part + 1], warp_tile[slice], b[2], b[3]);
+        mma<kType>(dots[2 * part], a, b[0], b[1]);
+        mma<kType>(dots[2 * part + 1], a, b[2], b[3]);
       }
     }
   }
@@ -186,13 +231,16 @@ class WarpGemm {
   }
 
  private:
-  __device__ WarpTile<kSize>& own_warp_tile() const { return shared_[stage_][own_warp()]; }
+  static __device__ WarpTile<kSize>& tile_in(int buffer, int index) {
+    return shared_tiles<kSize>()[buffer * kWarpsPerBlock + index];
+  }
+  __device__ WarpTile<kSize>& own_warp_tile() const { return tile_in(buffer_, own_warp()); }
   __device__ const WarpTile<kSize>& warp_tile_of(Side side, int part) const {
-    return shared_[stage_][(side == Side::left ? 0 : 2) + part];
+    return tile_in(buffer_, (side == Side::left ? 0 : kWarpsPerSide) + 2 * step_ + part);
   }
 
-  Shared& shared_;
-  int stage_ = 0;
+  int buffer_ = 0;
+  int step_ = 0;
   uint4 waiting_[kSize / 16];
 };
 

@@ -1,14 +1,8 @@
-// cuBLAS is column-major, and reads a row-major matrix as its transpose, so out = a b is asked for as out^T = b^T a^T.
-// A bias is spread over `out` first and the product added to it: cuBLASLt's epilogues would save that pass, but cannot
-// be counted on before Ampere.
 #include "cuda/gemm/cublas.hpp"
-
-#include <cublas_v2.h>
 
 #include <cstdio>
 
-#include "cuda/ops/shared.hpp"
-#include "cuda/runtime/cuda_backend.hpp"
+#include "cuda/gemm/operands.hpp"
 #include "cuda/runtime/shared_library.hpp"
 
 namespace finetune::cuda {
@@ -37,6 +31,16 @@ const CublasApi& cublas() {
   return loaded;
 }
 
+cublasHandle_t make_handle() {
+  cublasHandle_t handle = nullptr;
+  check(cublas().create(&handle), "starting");
+  return handle;
+}
+
+void destroy_handle(cublasHandle_t handle) { warn_unless_closed(cublas().destroy(handle)); }
+
+}  // namespace
+
 void check(cublasStatus_t status, const char* doing) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   if (status == CUBLAS_STATUS_ALLOC_FAILED) {
@@ -45,30 +49,11 @@ void check(cublasStatus_t status, const char* doing) {
   throw RunError("cuBLAS failed while {}: {}", doing, cublas().describe(status));
 }
 
-cublasHandle_t make_handle() {
-  cublasHandle_t handle = nullptr;
-  check(cublas().create(&handle), "starting");
-  return handle;
-}
-
-void destroy_handle(cublasHandle_t handle) {
-  const cublasStatus_t status = cublas().destroy(handle);
+void warn_unless_closed(cublasStatus_t status) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     std::fprintf(stderr, "warning: cuBLAS failed while closing: %s\n", cublas().describe(status));
   }
 }
-
-cudaDataType type_of(const Tensor& tensor) {
-  if (tensor.dtype == DType::f32) return CUDA_R_32F;
-  return tensor.dtype == DType::f16 ? CUDA_R_16F : CUDA_R_16BF;
-}
-
-// A single row may have any stride, but cuBLAS insists on one that spans the row.
-int leading_dimension(const Tensor& tensor) { return narrow<int>(tensor.rows == 1 ? tensor.cols : tensor.stride); }
-
-cublasOperation_t operation(bool transpose) { return transpose ? CUBLAS_OP_T : CUBLAS_OP_N; }
-
-}  // namespace
 
 Cublas::Cublas(cudaStream_t stream, Tensor workspace) : handle_(make_handle(), destroy_handle) {
   // In this order, because setting the stream forgets the workspace.
@@ -86,24 +71,6 @@ void Cublas::gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args, float be
                       a.data, type_of(a), leading_dimension(a), &beta, out.data, type_of(out), leading_dimension(out),
                       CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "multiplying matrices");
-}
-
-void CudaBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
-  expect(selected_ == Stream::compute, "only the compute stream runs GEMMs");
-  const int64_t depth = args.transpose_a ? a.rows : a.cols;
-  expect(out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols) &&
-             depth == (args.transpose_b ? b.cols : b.rows),
-         "the shapes of a GEMM agree");
-  expect(a.dtype == b.dtype && (out.dtype == a.dtype || out.dtype == DType::f32), "the dtypes of a GEMM agree");
-  if (out.elements() == 0) return;
-
-  if (args.bias) spread_row(stream(), out, args.bias, args.write);
-  const bool adds = args.bias || args.write == Write::add;
-  if (depth == 0) {
-    if (!adds) zero(out);
-    return;
-  }
-  cublas_.gemm(out, a, b, args, adds ? 1 : 0);
 }
 
 }  // namespace finetune::cuda

@@ -10,8 +10,9 @@ namespace {
 
 constexpr int kLevels = kNf4Levels.size();
 
-template <int kWidth>
+template <DType kType>
 __global__ void dequantise_kernel(Tensor out, Tensor codes, Tensor scales, Floats<kLevels> all_levels) {
+  constexpr int kWidth = kPackWidth<kType>;
   __shared__ Floats<kLevels> levels;
   if (threadIdx.x == 0 && threadIdx.y == 0) levels = all_levels;
   __syncthreads();
@@ -22,7 +23,7 @@ __global__ void dequantise_kernel(Tensor out, Tensor codes, Tensor scales, Float
     Floats<kWidth> values;
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) values[i] = scale * levels[word >> 4 * (i ^ 1) & 15];
-    store(out, 0, col, values);
+    store<kType>(out, 0, col, values);
   });
 }
 
@@ -31,9 +32,9 @@ __global__ void dequantise_kernel(Tensor out, Tensor codes, Tensor scales, Float
 void CudaBackend::dequantise(Tensor out, Tensor codes, Tensor scales) {
   Floats<kLevels> levels;
   std::copy(kNf4Levels.begin(), kNf4Levels.end(), levels.values);
-  if (out.dtype == DType::f32)
-    return launch<dequantise_kernel<4>>(stream(), pack_grid(out, 4), out, codes, scales, levels);
-  launch<dequantise_kernel<8>>(stream(), pack_grid(out, 8), out, codes, scales, levels);
+  with_dtype(out.dtype, [&]<DType kType>() {
+    launch<dequantise_kernel<kType>>(stream(), pack_grid(out, kPackWidth<kType>), out, codes, scales, levels);
+  });
 }
 
 }  // namespace finetune::cuda

@@ -37,10 +37,10 @@ __global__ void convert_kernel(Tensor out, Tensor in, Write write) {
   });
 }
 
-__global__ void spread_row_kernel(Tensor out, Tensor in, Write write) {
+__global__ void spread_row_kernel(Tensor out, Tensor in, Tensor base) {
   const Floats<4> values = load_fp32(in, 0, own_pack_col<4>());
   for_each_pack<4>(out, [&](int64_t row, int64_t col) {
-    store(out, row, col, write == Write::add ? values + load<4>(out, row, col) : values);
+    store(out, row, col, base.data != nullptr ? values + load<4>(base, row, col) : values);
   });
 }
 
@@ -76,9 +76,9 @@ void CudaBackend::copy(Tensor out, Tensor in, Write write) {
   }
 }
 
-void spread_row(cudaStream_t stream, Tensor out, Tensor row, Write write) {
+void spread_row(cudaStream_t stream, Tensor out, Tensor row, Tensor base) {
   constexpr int kRowsPerThread = 32;
-  launch<spread_row_kernel>(stream, pack_grid(out, 4, kRowsPerThread), out, row.flat(), write);
+  launch<spread_row_kernel>(stream, pack_grid(out, 4, kRowsPerThread), out, row.flat(), base);
 }
 
 void CudaBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {

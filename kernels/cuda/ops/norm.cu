@@ -5,6 +5,7 @@
 // The parameters' gradients are sums down the columns. Each block sums its own rows into the workspace, and a second
 // launch adds the blocks up, so the order of the additions is fixed.
 #include "core/contract.hpp"
+#include "cuda/ops/dropout.cuh"
 #include "cuda/ops/shared.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
@@ -36,6 +37,11 @@ __device__ Floats<4> centre(const Floats<4>& x, float mean, int64_t count) {
   return fill_from(count, 0, map([=](float value) { return value - mean; }, x));
 }
 
+__device__ Floats<4> biases_at(const Norm& norm, int64_t col) {
+  return norm.bias.data != nullptr ? load_fp32(norm.bias, 0, col) : Floats<4>{};
+}
+
+template <DType kType>
 __global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor statistics, Tensor x, Norm norm) {
   const int64_t row = blockIdx.x;
   const auto read = [&](int64_t col) { return load_fp32(x, row, col); };
@@ -55,9 +61,8 @@ __global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor stat
   const float inverse_deviation = 1 / sqrtf(reduce_block<Sum>(squares) / x.cols + norm.epsilon);
 
   for_each_own_pack(x.cols, kept, read, [&](int64_t col, const Floats<4>& values) {
-    Floats<4> result = inverse_deviation * centre(values, mean, 4) * load_fp32(norm.weight, 0, col);
-    if (norm.bias.data != nullptr) result = result + load_fp32(norm.bias, 0, col);
-    store(out, row, col, result);
+    const Floats<4> normalised = inverse_deviation * centre(values, mean, 4);
+    store<kType>(out, row, col, normalised * load_fp32(norm.weight, 0, col) + biases_at(norm, col));
   });
   if (threadIdx.x == 0) {
     element<float>(statistics, 2 * row) = mean;
@@ -65,6 +70,7 @@ __global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor stat
   }
 }
 
+template <DType kType>
 __global__ void __launch_bounds__(kRowsPerBlock* kWarp)
     norm_by_warps_kernel(Tensor out, Tensor statistics, Tensor x, Norm norm) {
   static_assert(kRowsPerBlock == kPacksPerLane, "a thread fetches one pack of each parameter");
@@ -81,7 +87,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp)
   };
   for_each_kept([&](int pack, Floats<4>& values) { values = load_fp32<Fit::whole>(x, row, 4 * pack); });
   weights[threadIdx.x] = load_fp32(norm.weight, 0, first_col());
-  biases[threadIdx.x] = norm.bias.data != nullptr ? load_fp32(norm.bias, 0, first_col()) : Floats<4>{};
+  biases[threadIdx.x] = biases_at(norm, first_col());
   __syncthreads();
   if (row >= x.rows) return;
 
@@ -97,7 +103,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp)
   });
   const float inverse_deviation = 1 / sqrtf(reduce_lanes<Sum>(squares) / x.cols + norm.epsilon);
   for_each_kept([&](int pack, const Floats<4>& centred) {
-    store<Fit::whole>(out, row, 4 * pack, inverse_deviation * centred * weights[pack] + biases[pack]);
+    store<kType, Fit::whole>(out, row, 4 * pack, inverse_deviation * centred * weights[pack] + biases[pack]);
   });
   if (own_lane() < 2) element<float>(statistics, 2 * row + own_lane()) = own_lane() == 0 ? mean : inverse_deviation;
 }
@@ -126,20 +132,23 @@ struct ColumnSums {
   }
 };
 
+template <DType kType>
 __global__ void __launch_bounds__(kMaxBlock)
     norm_backward_kernel(Tensor x_gradient, NormGradients per_block, Tensor out_gradient, Tensor statistics, Tensor x,
-                         Tensor weight, NormKind kind) {
+                         Norm norm, NormByproducts byproducts) {
   ColumnSums weight_sums{per_block.weight};
   ColumnSums bias_sums{per_block.bias};
-  const Floats<4> kept_weight = load_fp32(weight, 0, first_col());
+  const Floats<4> kept_weight = load_fp32(norm.weight, 0, first_col());
+  __shared__ Floats<4> kept_biases[kMaxBlock];
+  kept_biases[threadIdx.x] = biases_at(norm, first_col());
   for (int64_t row = blockIdx.x; row < x.rows; row += gridDim.x) {
     const float mean = element<float>(statistics, 2 * row);
     const float inverse_deviation = element<float>(statistics, 2 * row + 1);
     const auto read_with = [&](int64_t col, const Floats<4>& weights) {
       return BackwardPack{inverse_deviation * centre(load_fp32(x, row, col), mean, x.cols - col),
-                          load_fp32(out_gradient, row, col), weights};
+                          load<kType, 4>(out_gradient, row, col), weights};
     };
-    const auto read = [&](int64_t col) { return read_with(col, load_fp32(weight, 0, col)); };
+    const auto read = [&](int64_t col) { return read_with(col, load_fp32(norm.weight, 0, col)); };
     const BackwardPack kept = read_with(first_col(), kept_weight);
 
     float sum = 0;
@@ -151,14 +160,25 @@ __global__ void __launch_bounds__(kMaxBlock)
       weight_sums.add(row == blockIdx.x, col, pack.out_gradient * pack.normalised);
       bias_sums.add(row == blockIdx.x, col, pack.out_gradient);
     });
-    const float shift = kind == NormKind::layer ? reduce_block<Sum>(sum) / x.cols : 0;
+    const float shift = norm.kind == NormKind::layer ? reduce_block<Sum>(sum) / x.cols : 0;
     const float stretch = reduce_block<Sum>(sum_along_x) / x.cols;
 
     for_each_own_pack(x.cols, kept, read, [&](int64_t col, const BackwardPack& pack) {
       const auto projected =
           map([=](float weighted, float normalised) { return weighted - shift - normalised * stretch; },
               pack.out_gradient * pack.weight, pack.normalised);
-      store_as(x_gradient, row, col, load_fp32(x_gradient, row, col) + inverse_deviation * projected);
+      Floats<4> total = load_fp32(x_gradient, row, col) + inverse_deviation * projected;
+      store_as(x_gradient, row, col, total);
+      if (byproducts.out.data != nullptr) {
+        const Floats<4> biases = col == first_col() ? kept_biases[threadIdx.x] : biases_at(norm, col);
+        store<kType>(byproducts.out, row, col, pack.normalised * pack.weight + biases);
+      }
+      const BranchGradient& branch = byproducts.branch;
+      if (branch.values.data == nullptr) return;
+      const DropoutMask mask(branch.dropout, row, 0);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) total[i] *= branch.scale * mask[col + i];
+      store<kType>(branch.values, row, col, total);
     });
   }
   weight_sums.finish();
@@ -169,15 +189,18 @@ __global__ void __launch_bounds__(kMaxBlock)
 
 void CudaBackend::norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) {
   if (x.elements() == 0) return;
-  if (x.cols <= 4 * kPacksPerWarp && x.cols % 4 == 0 && has_aligned_packs(x, 4) && has_aligned_packs(out, 4)) {
-    const Grid grid{dim3(ceil_div(x.rows, kRowsPerBlock)), dim3(kRowsPerBlock * kWarp)};
-    return launch<norm_by_warps_kernel>(stream(), grid, out, statistics, x, norm);
-  }
-  launch<norm_kernel>(stream(), {dim3(x.rows), dim3(threads_for(x.cols, 4, kMaxBlock))}, out, statistics, x, norm);
+  with_dtype(out.dtype, [&]<DType kType>() {
+    if (x.cols <= 4 * kPacksPerWarp && x.cols % 4 == 0 && has_aligned_packs(x, 4) && has_aligned_packs(out, 4)) {
+      const Grid grid{dim3(ceil_div(x.rows, kRowsPerBlock)), dim3(kRowsPerBlock * kWarp)};
+      return launch<norm_by_warps_kernel<kType>>(stream(), grid, out, statistics, x, norm);
+    }
+    launch<norm_kernel<kType>>(stream(), {dim3(x.rows), dim3(threads_for(x.cols, 4, kMaxBlock))}, out, statistics, x,
+                               norm);
+  });
 }
 
 void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient,
-                                Tensor statistics, Tensor x, const Norm& norm) {
+                                Tensor statistics, Tensor x, const Norm& norm, const NormByproducts& byproducts) {
   expect(x.cols <= kMaxNormCols, "a row of each of a norm's gradients fits the workspace");
   if (x.elements() == 0) return;
   const int64_t stride = round_up(x.cols, 4);
@@ -185,8 +208,10 @@ void CudaBackend::norm_backward(Tensor x_gradient, const NormGradients& gradient
   NormGradients per_block;
   if (gradients.weight) per_block.weight = {workspace().floats, DType::f32, blocks, x.cols, stride};
   if (gradients.bias) per_block.bias = {workspace().floats + kMaxNormCols, DType::f32, blocks, x.cols, stride};
-  launch<norm_backward_kernel>(stream(), {dim3(blocks), dim3(threads_for(x.cols, 4, kMaxBlock))}, x_gradient, per_block,
-                               out_gradient, statistics, x, norm.weight, norm.kind);
+  with_dtype(out_gradient.dtype, [&]<DType kType>() {
+    launch<norm_backward_kernel<kType>>(stream(), {dim3(blocks), dim3(threads_for(x.cols, 4, kMaxBlock))}, x_gradient,
+                                        per_block, out_gradient, statistics, x, norm, byproducts);
+  });
   if (gradients.weight) add_column_sums_directly(stream(), gradients.weight, per_block.weight);
   if (gradients.bias) add_column_sums_directly(stream(), gradients.bias, per_block.bias);
 }

@@ -18,14 +18,15 @@ constexpr int64_t kElementsPerSumBlock = 16 * kSumThreads;
 constexpr int64_t kMaxSumBlocks = 1024;
 
 // A block takes a warp's width of packs in one band of rows, and writes row blockIdx.y of `sums`.
-template <int kWidth>
+template <DType kType>
 __global__ void column_sums_kernel(Tensor sums, Tensor x, int64_t band_rows, Write write) {
+  constexpr int kWidth = kPackWidth<kType>;
   __shared__ Floats<4> of_warp[kWarpsDown][kWarp * kWidth / 4];
   const int64_t block_col = int64_t{blockIdx.x} * kWarp * kWidth;
   const int64_t end = min(x.rows, (blockIdx.y + 1) * band_rows);
   Floats<kWidth> sum = {};
   for (int64_t row = blockIdx.y * band_rows + threadIdx.y; row < end; row += kWarpsDown) {
-    sum = sum + load<kWidth>(x, row, block_col + threadIdx.x * kWidth);
+    sum = sum + load<kType>(x, row, block_col + threadIdx.x * kWidth);
   }
 #pragma unroll
   for (int i = 0; i < kWidth; i += 4) {
@@ -46,11 +47,10 @@ __global__ void column_sums_kernel(Tensor sums, Tensor x, int64_t band_rows, Wri
 // Sums as many bands of `x` as `sums` has rows.
 void sum_bands(cudaStream_t stream, Tensor sums, Tensor x, Write write) {
   const int64_t band_rows = ceil_div(x.rows, sums.rows);
-  const auto grid = [&](int width) {
-    return Grid{dim3(ceil_div(x.cols, kWarp * width), sums.rows), dim3(kWarp, kWarpsDown)};
-  };
-  if (x.dtype == DType::f32) return launch<column_sums_kernel<4>>(stream, grid(4), sums, x, band_rows, write);
-  launch<column_sums_kernel<8>>(stream, grid(8), sums, x, band_rows, write);
+  with_dtype(x.dtype, [&]<DType kType>() {
+    const Grid grid{dim3(ceil_div(x.cols, kWarp * kPackWidth<kType>), sums.rows), dim3(kWarp, kWarpsDown)};
+    launch<column_sums_kernel<kType>>(stream, grid, sums, x, band_rows, write);
+  });
 }
 
 // Writes sums[blockIdx.x]. `x` is one row.

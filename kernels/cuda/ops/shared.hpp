@@ -6,8 +6,8 @@
 
 namespace finetune::cuda {
 
-// Every row of `out` becomes the fp32 `row`, or has it added.
-void spread_row(cudaStream_t stream, Tensor out, Tensor row, Write write);
+// Every row of `out` becomes the fp32 `row`, plus its row of `base` if that is present. `base` may be `out`.
+void spread_row(cudaStream_t stream, Tensor out, Tensor row, Tensor base);
 
 // `add_column_sums` in one launch with no scratch space, for an `x` of few rows.
 void add_column_sums_directly(cudaStream_t stream, Tensor sums, Tensor x);

@@ -1,6 +1,7 @@
 // The optimizers. Unscaling, clipping, the update and the 16-bit copy share one pass, so each byte of the weights and
 // the state moves once. With 8-bit moments a warp takes a quantisation block and finds its new scales by shuffles.
 #include "backend/optimizer_math.hpp"
+#include "core/contract.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
@@ -11,6 +12,8 @@ namespace {
 constexpr int kPacksPerLane = kQuantisationBlock / (4 * kWarp);
 constexpr int kWarpsPerBlock = 8;
 
+// `kType` is that of the working copy, and fp32 if there is none.
+template <DType kType>
 struct Parameters {
   Tensor master, working, gradient;
 
@@ -22,11 +25,12 @@ struct Parameters {
 #pragma unroll
     for (int i = 0; i < 4; ++i) weights[i] = step(i, weights[i], gradients[i]);
     store_as(master, 0, col, weights);
-    if (working.data != nullptr) store(working, 0, col, weights);
+    if constexpr (kType != DType::f32) store<kType>(working, 0, col, weights);
   }
 };
 
-__global__ void adamw_kernel(Parameters parameters, OptimizerState state, UpdateRule rule) {
+template <DType kType>
+__global__ void adamw_kernel(Parameters<kType> parameters, OptimizerState state, UpdateRule rule) {
   for_each_pack<4>(parameters.master, [&](int64_t, int64_t col) {
     Floats<4> first = load_fp32(state.first, 0, col);
     Floats<4> second = load_fp32(state.second, 0, col);
@@ -37,7 +41,8 @@ __global__ void adamw_kernel(Parameters parameters, OptimizerState state, Update
   });
 }
 
-__global__ void adagrad_kernel(Parameters parameters, OptimizerState state, UpdateRule rule) {
+template <DType kType>
+__global__ void adagrad_kernel(Parameters<kType> parameters, OptimizerState state, UpdateRule rule) {
   for_each_pack<4>(parameters.master, [&](int64_t, int64_t col) {
     Floats<4> sums = load_fp32(state.second, 0, col);
     parameters.update(col,
@@ -46,7 +51,8 @@ __global__ void adagrad_kernel(Parameters parameters, OptimizerState state, Upda
   });
 }
 
-__global__ void adamw8bit_kernel(Parameters parameters, OptimizerState state, UpdateRule rule) {
+template <DType kType>
+__global__ void adamw8bit_kernel(Parameters<kType> parameters, OptimizerState state, UpdateRule rule) {
   const int64_t block = int64_t{blockIdx.x} * kWarpsPerBlock + threadIdx.y;
   if (block * kQuantisationBlock >= parameters.master.cols) return;
   const auto col_of = [&](int pack) { return block * kQuantisationBlock + (pack * kWarp + threadIdx.x) * 4; };
@@ -97,18 +103,22 @@ __global__ void adamw8bit_kernel(Parameters parameters, OptimizerState state, Up
 
 void CudaBackend::update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
                          const OptimizerStep& step) {
-  const Parameters parameters{master.flat(), working.flat(), gradient.flat()};
+  expect(!working || working.dtype != DType::f32, "a working copy has 16 bits");
   const OptimizerState flat_state{state.first.flat(), state.second.flat(), state.scales};
   const UpdateRule rule(step);
-  switch (step.kind) {
-    case OptimizerKind::adamw:
-      return launch<adamw_kernel>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
-    case OptimizerKind::adagrad:
-      return launch<adagrad_kernel>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
-    case OptimizerKind::adamw8bit:
-      const dim3 blocks(ceil_div(master.elements(), kWarpsPerBlock * kQuantisationBlock));
-      return launch<adamw8bit_kernel>(stream(), {blocks, dim3(kWarp, kWarpsPerBlock)}, parameters, flat_state, rule);
-  }
+  with_dtype(working.dtype, [&]<DType kType>() {
+    const Parameters<kType> parameters{master.flat(), working.flat(), gradient.flat()};
+    switch (step.kind) {
+      case OptimizerKind::adamw:
+        return launch<adamw_kernel<kType>>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
+      case OptimizerKind::adagrad:
+        return launch<adagrad_kernel<kType>>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);
+      case OptimizerKind::adamw8bit:
+        const dim3 blocks(ceil_div(master.elements(), kWarpsPerBlock * kQuantisationBlock));
+        return launch<adamw8bit_kernel<kType>>(stream(), {blocks, dim3(kWarp, kWarpsPerBlock)}, parameters, flat_state,
+                                               rule);
+    }
+  });
 }
 
 }  // namespace finetune::cuda

@@ -25,24 +25,25 @@ int newest_architecture_for(const DeviceInfo& device) {
   return newest;
 }
 
-bool current_card_is_integrated() {
+int attribute_of_current_card(cudaDeviceAttr attribute) {
   int index = 0;
-  int integrated = 0;
+  int value = 0;
   check(cudaGetDevice(&index), "asking about a GPU");
-  check(cudaDeviceGetAttribute(&integrated, cudaDevAttrIntegrated, index), "asking about a GPU");
-  return integrated != 0;
+  check(cudaDeviceGetAttribute(&value, attribute, index), "asking about a GPU");
+  return value;
 }
 
 }  // namespace
 
 CudaBackend::CudaBackend(DeviceInfo info)
     : info_(std::move(info)),
-      integrated_(current_card_is_integrated()),
-      architecture_(newest_architecture_for(info_)),
+      integrated_(attribute_of_current_card(cudaDevAttrIntegrated) != 0),
+      card_{newest_architecture_for(info_), info_.multiprocessors,
+            attribute_of_current_card(cudaDevAttrMaxSharedMemoryPerBlockOptin)},
       streams_{make_stream(), make_stream(), make_stream(), make_stream()},
-      kernel_workspace_(make_allocation(kCudaKernelWorkspace, Place::device)),
-      cublas_workspace_(make_allocation(cublas_workspace_bytes(info_), Place::device)),
-      cublas_(stream(), Tensor::dense(cublas_workspace_.get(), DType::u8, 1, cublas_workspace_bytes(info_))) {
+      workspace_(make_allocation(workspace_bytes(info_), Place::device)),
+      cublas_(stream(), cublas_workspace()),
+      cublas_lt_(stream(), cublas_workspace()) {
   warm_up_gemms();
 }
 
@@ -50,7 +51,7 @@ CudaBackend::CudaBackend(DeviceInfo info)
 void CudaBackend::warm_up_gemms() {
   constexpr int64_t kSide = 64;
   for (const DType dtype : {DType::f32, info_.compute_capability >= kAmpere ? DType::bf16 : DType::f16}) {
-    const Tensor matrices = Tensor::dense(kernel_workspace_.get(), dtype, 2 * kSide, kSide);
+    const Tensor matrices = Tensor::dense(workspace_.get(), dtype, 2 * kSide, kSide);
     const Tensor operand = matrices.slice_rows(0, kSide);
     zero(operand);
     matmul(matrices.slice_rows(kSide, kSide), operand, operand, {});
@@ -60,7 +61,16 @@ void CudaBackend::warm_up_gemms() {
 
 Workspace CudaBackend::workspace() const {
   expect(selected_ == Stream::compute, "only the compute stream uses the workspace");
-  return {stream(), static_cast<float*>(kernel_workspace_.get())};
+  return {stream(), static_cast<float*>(workspace_.get()), workspace_bytes(info_)};
+}
+
+Tensor CudaBackend::cublas_workspace() const {
+  return Tensor::dense(workspace().floats + Workspace::kFloats, DType::u8, 1, cublas_workspace_bytes(info_));
+}
+
+bool CudaBackend::disable_fast_path(OperationClass operations) {
+  if (operations == OperationClass::gemm) return std::exchange(fast_gemms_, false);
+  return operations == OperationClass::attention && std::exchange(fast_attention_, false);
 }
 
 int64_t CudaBackend::available_bytes() {

@@ -6,6 +6,7 @@
 
 #include "backend/backend.hpp"
 #include "cuda/gemm/cublas.hpp"
+#include "cuda/gemm/cublas_lt.hpp"
 #include "cuda/runtime/handles.hpp"
 #include "cuda/runtime/uploader.hpp"
 #include "cuda/runtime/workspace.hpp"
@@ -20,6 +21,7 @@ class CudaBackend final : public Backend {
   cudaStream_t stream() const { return streams_[static_cast<size_t>(selected_)].get(); }
 
   const DeviceInfo& info() const override { return info_; }
+  bool disable_fast_path(OperationClass operations) override;
 
   int64_t available_bytes() override;
   bool is_integrated() const { return integrated_; }
@@ -38,17 +40,18 @@ class CudaBackend final : public Backend {
   void copy(Tensor out, Tensor in, Write write) override;
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
   void activate(Tensor out, Biased x, Activation activation) override;
-  void activate_backward(Tensor gradient, Biased x, Activation activation) override;
+  void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) override;
   void swiglu(Tensor out, Tensor gate, Tensor up) override;
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient) override;
-  void rope(Tensor x, const Rope& rope) override;
+  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) override;
+  void rope(Tensor out, Tensor qkv, const Rope& rope) override;
+  void rope_backward(Tensor gradient, const RopeGradients& gradients, Tensor qkv, const Rope& rope) override;
   void dequantise(Tensor out, Tensor codes, Tensor scales) override;
 
   void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override;
   void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override;
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override;
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
-                     Tensor x, const Norm& norm) override;
+                     Tensor x, const Norm& norm, const NormByproducts& byproducts) override;
 
   void matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) override;
   void attention(Tensor out, Tensor lse, const Attention& attention) override;
@@ -57,24 +60,28 @@ class CudaBackend final : public Backend {
 
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
-  void cross_entropy(Tensor losses, Tensor gradient, Tensor logits, Tensor targets, int64_t vocab_size,
-                     const RowWeights& weights) override;
+  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+                     const std::optional<RowWeights>& weights) override;
   void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override;
 
  private:
   Workspace workspace() const;
+  Tensor cublas_workspace() const;
+  bool try_epilogue(Tensor out, Tensor a, Tensor b, GemmArgs args);
   void warm_up_gemms();
 
   DeviceInfo info_;
   bool integrated_;
-  int architecture_;  // of the code that the card runs, which may be older than the card
+  CardLimits card_;
   std::array<OwnedStream, 4> streams_;
   Stream selected_ = Stream::compute;
-  Allocation kernel_workspace_;
-  Allocation cublas_workspace_;
+  bool fast_gemms_ = true;
+  bool fast_attention_ = true;
+  Allocation workspace_;
   Cublas cublas_;
+  CublasLt cublas_lt_;
   Uploader uploader_;
 };
 

@@ -21,6 +21,7 @@ inline __device__ int own_warp() { return threadIdx.x / kWarp; }
 struct Grid {
   dim3 blocks;
   dim3 threads;
+  int shared_bytes = 0;  // dynamic
 };
 
 inline bool add_to_kernel_list(const void* kernel) {
@@ -37,7 +38,12 @@ template <auto kKernel, class... Arguments>
 void launch(cudaStream_t stream, Grid grid, const Arguments&... arguments) {
   static_cast<void>(kListed<kKernel>);
   if (grid.blocks.x == 0 || grid.blocks.y == 0) return;
-  kKernel<<<grid.blocks, grid.threads, 0, stream>>>(arguments...);
+  // Past 48 KiB with what it declares itself, a kernel has to be allowed its shared memory.
+  if (grid.shared_bytes > 32 * kKiB) {
+    check(cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
+          "giving a kernel its shared memory");
+  }
+  kKernel<<<grid.blocks, grid.threads, grid.shared_bytes, stream>>>(arguments...);
   check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -73,7 +73,8 @@ DeviceInfo describe(int index) {
   return {.kind = DeviceKind::cuda,
           .name = card.name,
           .total_bytes = static_cast<int64_t>(card.totalGlobalMem),
-          .compute_capability = 10 * card.major + card.minor};
+          .compute_capability = 10 * card.major + card.minor,
+          .multiprocessors = card.multiProcessorCount};
 }
 
 [[noreturn]] void refuse_card(const DeviceInfo& device) {

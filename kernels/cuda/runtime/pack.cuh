@@ -1,7 +1,7 @@
 // Reads and writes a few neighbouring elements of a row at once.
 //
-// The dtype is a run-time value that a whole grid shares, so a branch on it costs almost nothing and one kernel
-// serves every dtype. A pack that is whole and aligned moves in one access; any other moves element by element.
+// Kernels that run in every block of the model fix their dtype at compile time. The others branch on it, so that one
+// kernel serves every dtype. A pack that is whole and aligned moves in one access; any other moves element by element.
 // Kernels take packs of 4 where an fp32 tensor is involved and of 8 where none is, which is 16 bytes either way.
 #pragma once
 
@@ -91,7 +91,59 @@ __device__ Floats<4> load_fp32(const Tensor& tensor, int64_t row, int64_t col) {
   return load_as<float, 4, kFit>(tensor, row, col);
 }
 
-// For any floating-point dtype; a pack of 8 is 16-bit.
+template <DType kType>
+using Stored = std::conditional_t<kType == DType::f32, float, uint16_t>;
+
+// Of 16 bytes.
+template <DType kType>
+constexpr int kPackWidth = 16 / sizeof(Stored<kType>);
+
+// Calls use.operator()<kType>() for a floating-point dtype.
+template <class Use>
+void with_dtype(DType dtype, Use use) {
+  if (dtype == DType::f32) return use.template operator()<DType::f32>();
+  if (dtype == DType::f16) return use.template operator()<DType::f16>();
+  use.template operator()<DType::bf16>();
+}
+
+template <DType kType>
+__device__ float to_float(Stored<kType> value) {
+  if constexpr (kType == DType::f32) {
+    return value;
+  } else {
+    return kType == DType::f16 ? __half2float(__ushort_as_half(value)) : __uint_as_float(uint32_t{value} << 16);
+  }
+}
+
+template <DType kType>
+__device__ Stored<kType> from_float(float value) {
+  if constexpr (kType == DType::f32) {
+    return value;
+  } else if constexpr (kType == DType::f16) {
+    return __half_as_ushort(__float2half_rn(value));
+  } else {
+    return __bfloat16_as_ushort(__float2bfloat16_rn(value));
+  }
+}
+
+template <DType kType, int kWidth = kPackWidth<kType>>
+__device__ Floats<kWidth> load(const Tensor& tensor, int64_t row, int64_t col) {
+  const auto stored = load_as<Stored<kType>, kWidth>(tensor, row, col);
+  Floats<kWidth> pack;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) pack[i] = to_float<kType>(stored[i]);
+  return pack;
+}
+
+template <DType kType, Fit kFit = Fit::any, int kWidth>
+__device__ void store(const Tensor& tensor, int64_t row, int64_t col, const Floats<kWidth>& pack) {
+  Pack<Stored<kType>, kWidth> stored;
+#pragma unroll
+  for (int i = 0; i < kWidth; ++i) stored[i] = from_float<kType>(pack[i]);
+  store_as<kFit>(tensor, row, col, stored);
+}
+
+// The same two for any floating-point dtype. A pack of 8 is 16-bit.
 template <int kWidth>
 __device__ Floats<kWidth> load(const Tensor& tensor, int64_t row, int64_t col) {
   if constexpr (kWidth == 4) {
@@ -101,26 +153,36 @@ __device__ Floats<kWidth> load(const Tensor& tensor, int64_t row, int64_t col) {
   Floats<kWidth> pack;
 #pragma unroll
   for (int i = 0; i < kWidth; ++i) {
-    pack[i] =
-        tensor.dtype == DType::f16 ? __half2float(__ushort_as_half(bits[i])) : __uint_as_float(uint32_t{bits[i]} << 16);
+    pack[i] = tensor.dtype == DType::f16 ? to_float<DType::f16>(bits[i]) : to_float<DType::bf16>(bits[i]);
   }
   return pack;
 }
 
-template <Fit kFit = Fit::any, int kWidth>
+template <int kWidth>
 __device__ void store(const Tensor& tensor, int64_t row, int64_t col, const Floats<kWidth>& pack) {
   if constexpr (kWidth == 4) {
-    if (tensor.dtype == DType::f32) return store_as<kFit>(tensor, row, col, pack);
+    if (tensor.dtype == DType::f32) return store_as(tensor, row, col, pack);
   }
   Pack<uint16_t, kWidth> bits;
   if (tensor.dtype == DType::f16) {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) bits[i] = __half_as_ushort(__float2half_rn(pack[i]));
+    for (int i = 0; i < kWidth; ++i) bits[i] = from_float<DType::f16>(pack[i]);
   } else {
 #pragma unroll
-    for (int i = 0; i < kWidth; ++i) bits[i] = __bfloat16_as_ushort(__float2bfloat16_rn(pack[i]));
+    for (int i = 0; i < kWidth; ++i) bits[i] = from_float<DType::bf16>(pack[i]);
   }
-  store_as<kFit>(tensor, row, col, bits);
+  store_as(tensor, row, col, bits);
+}
+
+// The hardware's own exponential and division are a few units in the last place off, which 16 bits cannot show.
+template <DType kResult>
+__device__ float exp_for(float x) {
+  return kResult == DType::f32 ? expf(x) : __expf(x);
+}
+
+template <DType kResult>
+__device__ float reciprocal_for(float x) {
+  return kResult == DType::f32 ? 1 / x : __fdividef(1, x);
 }
 
 // The pack of function(a[i], b[i], ...).
@@ -149,10 +211,15 @@ __device__ Floats<kWidth> operator*(float scale, const Floats<kWidth>& a) {
 
 inline __device__ float sum_of(const Floats<4>& pack) { return (pack[0] + pack[1]) + (pack[2] + pack[3]); }
 
+inline __device__ float sum_of(const Floats<8>& pack) {
+  return ((pack[0] + pack[1]) + (pack[2] + pack[3])) + ((pack[4] + pack[5]) + (pack[6] + pack[7]));
+}
+
 // Replaces the elements from `count` on.
-inline __device__ Floats<4> fill_from(int64_t count, float filler, Floats<4> pack) {
+template <int kWidth>
+__device__ Floats<kWidth> fill_from(int64_t count, float filler, Floats<kWidth> pack) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) pack[i] = i < count ? pack[i] : filler;
+  for (int i = 0; i < kWidth; ++i) pack[i] = i < count ? pack[i] : filler;
   return pack;
 }
 

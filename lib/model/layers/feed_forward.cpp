@@ -9,45 +9,44 @@ struct FeedForwardLayer final : Sublayer {
   FeedForwardSpec spec;
 };
 
-// It saves only the projection's outputs. The activation is cheap, so the backward pass computes it again.
+// It saves only the projection's outputs. The activation is cheap, so its backward pass gives it back.
 class FeedForwardPass final : public SublayerPass {
  public:
   FeedForwardPass(const Pass& pass, const FeedForwardLayer& layer, int64_t tokens)
-      : pass_(pass), layer_(layer), projected_(layer.input.take_outputs(pass, tokens)) {}
+      : pass_(pass), layer_(layer), projected_(pass.operands(tokens, layer.input.outputs)) {}
 
-  void forward(Tensor normed) override {
-    if (layer_.spec.gated) return layer_.input.forward(pass_, projected_.by_part, normed);
-    layer_.input.forward_without_bias(pass_, up(), normed);
-  }
+  Tensor projected() override { return projected_; }
+  void forward() override {}
 
   Tensor hidden() override {
-    const Tensor activated = pass_.operands(up().rows, up().cols);
+    const Tensor activated = pass_.operands(projected_.rows, layer_.spec.intermediate_size);
     if (layer_.spec.gated) {
       pass_.device.swiglu(activated, gate(), up());
     } else {
-      pass_.device.activate(activated, layer_.input.biased(pass_, up()), layer_.spec.activation);
+      pass_.device.activate(activated, biased(), layer_.spec.activation);
     }
     return activated;
   }
 
-  Tensor take_hidden_gradient(Tensor hidden) override { return hidden; }
-
-  std::vector<Tensor> backward(Tensor gradient) override {
+  Backward backward(Tensor gradient, bool wants_hidden) override {
     if (layer_.spec.gated) {
-      pass_.device.swiglu_backward(gate(), up(), gradient);
-      return projected_.by_part;
+      const Tensor activated = wants_hidden ? gradient : Tensor{};
+      pass_.device.swiglu_backward(gate(), up(), gradient, activated);
+      return {projected_, activated};
     }
-    pass_.device.activate_backward(gradient, layer_.input.biased(pass_, up()), layer_.spec.activation);
-    return {gradient};
+    const Tensor activated = wants_hidden ? projected_ : Tensor{};
+    pass_.device.activate_backward(gradient, biased(), layer_.spec.activation, activated);
+    return {gradient, activated};
   }
 
  private:
-  Tensor gate() const { return projected_.by_width.front(); }
-  Tensor up() const { return projected_.by_width.back(); }
+  Tensor gate() const { return projected_.slice_cols(0, layer_.spec.intermediate_size); }
+  Tensor up() const { return projected_.slice_cols(layer_.spec.intermediate_size, layer_.spec.intermediate_size); }
+  Biased biased() const { return {projected_, pass_.weights(layer_.input.bias)}; }
 
   const Pass& pass_;
   const FeedForwardLayer& layer_;
-  LinearOutputs projected_;
+  Tensor projected_;
 };
 
 std::unique_ptr<SublayerPass> FeedForwardLayer::start(const Pass& pass, const LayerInputs& inputs) const {
@@ -63,6 +62,7 @@ std::shared_ptr<const Sublayer> declare_feed_forward(LayerBuilder& builder, cons
   auto layer = std::make_shared<FeedForwardLayer>();
   layer->spec = spec;
   layer->input = builder.input_projection(block, names.inputs, widths, spec.bias);
+  layer->adds_input_bias = !spec.gated;
   layer->output = builder.output_projection(block, names.output, spec.intermediate_size, spec.bias);
   return layer;
 }

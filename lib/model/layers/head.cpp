@@ -5,29 +5,47 @@
 namespace finetune {
 namespace {
 
-std::array<Tensor, 1> columns_of(const VocabularySlice& slice, Tensor logits) {
-  return {logits.slice_cols(slice.first_token, slice.weight().rows)};
-}
-
-Tensor project(const Pass& pass, const Architecture& model, Tensor normed) {
-  const Tensor logits = pass.floats(normed.rows, model.padded_vocab_size);
-  for (const VocabularySlice& slice : model.head) {
-    pass.holding(slice.group(), [&] { slice.table.forward(pass, columns_of(slice, logits), normed); });
+// One batch's way through the head, a slice of the vocabulary at a time.
+class HeadPass {
+ public:
+  HeadPass(const Pass& pass, const Architecture& model, Tensor normed) : pass_(pass), model_(model), normed_(normed) {
+    for (const VocabularySlice& slice : model.head) tables_.emplace_back(pass, slice.table, normed.rows);
   }
-  return logits;
-}
 
-Tensor project_backward(const Pass& pass, const Architecture& model, Tensor logit_gradient, Tensor normed) {
-  const Tensor normed_gradient = pass.floats(normed.rows, normed.cols);
-  for (auto slice = model.head.rbegin(); slice != model.head.rend(); ++slice) {
-    const Write write = slice == model.head.rbegin() ? Write::replace : Write::add;
-    pass.holding(slice->group(), [&] {
-      slice->table.backward(pass, normed_gradient, write, columns_of(*slice, logit_gradient), normed);
-    });
-    pass.parameters.gradient_ready(slice->group());
+  Tensor forward(DType dtype) {
+    const Tensor logits = pass_.arena.take(Use::activations, dtype, normed_.rows, model_.padded_vocab_size);
+    for (size_t i = 0; i < tables_.size(); ++i) {
+      pass_.holding(model_.head[i].group(),
+                    [&] { tables_[i].forward(columns(i, logits), normed_, {tables_[i].bias()}); });
+    }
+    return logits;
   }
-  return normed_gradient;
-}
+
+  // The result is fp32, because it is a sum over the slices.
+  Tensor backward(Tensor logit_gradient) {
+    const Tensor normed_gradient = pass_.floats(normed_.rows, normed_.cols);
+    for (size_t i = tables_.size(); i-- > 0;) {
+      const Arena::Scope scope(pass_.arena);
+      const Tensor incoming = columns(i, logit_gradient);
+      pass_.holding(model_.head[i].group(), [&] {
+        tables_[i].backward_input(normed_gradient, i + 1 == tables_.size() ? Write::replace : Write::add, incoming);
+        tables_[i].backward_parameters(incoming, normed_);
+      });
+      pass_.parameters.gradient_ready(model_.head[i].group());
+    }
+    return normed_gradient;
+  }
+
+ private:
+  Tensor columns(size_t i, Tensor logits) const {
+    return logits.slice_cols(model_.head[i].first_token, model_.head[i].table.outputs);
+  }
+
+  const Pass& pass_;
+  const Architecture& model_;
+  Tensor normed_;
+  std::vector<LinearPass> tables_;
+};
 
 // For the `count` targets from the `first`.
 void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x, const HeadLoss& loss,
@@ -41,17 +59,16 @@ void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens&
   const Tensor statistics = pass.floats(count, 2);
   const Tensor losses = loss.each ? loss.each.slice_cols(first, count) : pass.floats(1, count);
   device.gather_rows(chosen, x, predictors, Write::replace);
-  const Tensor normed = model.final_norm.forward(pass, statistics, chosen);
-  const Tensor logits = project(pass, model, normed);
+  HeadPass head(pass, model, model.final_norm.forward(pass, statistics, chosen));
+  const Tensor logits = head.forward(loss.logit_dtype);
 
-  Tensor logit_gradient;
-  if (loss.x_gradient) logit_gradient = pass.operand_dtype == DType::f32 ? logits : pass.operands(count, logits.cols);
-  device.cross_entropy(losses, logit_gradient, logits, tokens.targets.slice_cols(first, count), model.spec.vocab_size,
-                       {loss.weights.scale, loss.weights.each.slice_cols(first, count)});
+  const RowWeights weights{loss.weights.scale, loss.weights.each.slice_cols(first, count)};
+  device.cross_entropy(losses, logits, tokens.targets.slice_cols(first, count), model.spec.vocab_size,
+                       loss.x_gradient ? std::optional(weights) : std::nullopt);
   if (loss.sum) device.add_sum(loss.sum, losses, Summand::values);
   if (!loss.x_gradient) return;
 
-  const Tensor normed_gradient = project_backward(pass, model, logit_gradient, normed);
+  const Tensor normed_gradient = head.backward(logits);
   const Tensor chosen_gradient = pass.floats(count, x.cols);
   device.zero(chosen_gradient);
   model.final_norm.backward(pass, chosen_gradient, normed_gradient, statistics, chosen);
@@ -61,7 +78,7 @@ void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens&
 }  // namespace
 
 Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x) {
-  return project(pass, model, model.final_norm.forward(pass, pass.floats(x.rows, 2), x));
+  return HeadPass(pass, model, model.final_norm.forward(pass, pass.floats(x.rows, 2), x)).forward(DType::f32);
 }
 
 void head_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x,

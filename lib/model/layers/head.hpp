@@ -6,13 +6,14 @@
 
 namespace finetune {
 
-// The logits of every row of `x`, padded, taken from the arena.
+// The fp32 logits of every row of `x`, padded, taken from the arena.
 Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x);
 
 struct HeadLoss {
-  Tensor sum;                // fp32 [1], optional: each target's cross-entropy is added to it
-  int64_t slice_tokens = 0;  // how many tokens' logits exist at once
-  Tensor each = {};          // fp32 [targets], optional: gets each target's cross-entropy
+  Tensor sum;                      // fp32 [1], optional: each target's cross-entropy is added to it
+  int64_t slice_tokens = 0;        // how many tokens' logits exist at once
+  DType logit_dtype = DType::f32;  // with a gradient, which overwrites them, it is that of the operands
+  Tensor each = {};                // fp32 [targets], optional: gets each target's cross-entropy
   // For training: the gradient of their weighted sum is added to `x_gradient` and to the head's parameters.
   Tensor x_gradient = {};
   RowWeights weights = {};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/error.hpp"
 
@@ -20,29 +21,33 @@ GroupId LayerBuilder::add_group(GroupKind kind) {
   return narrow<GroupId>(layout_.groups.size() - 1);
 }
 
-Parameter LayerBuilder::place(GroupId id, TensorPart part, int64_t rows, int64_t cols) {
+Parameter LayerBuilder::place(GroupId id, std::vector<TensorPart> parts, int64_t rows, int64_t cols) {
   ParameterGroup& group = layout_.groups[id];
-  const int64_t offset = part.offset = group.elements;
+  const Parameter whole{id, group.elements, rows, cols};
+  int64_t offset = whole.offset;
+  for (TensorPart& part : parts) {
+    part.offset = std::exchange(offset, offset + part.count);
+    group.parts.push_back(std::move(part));
+  }
   group.elements += round_up(rows * cols, kQuantisationBlock);
-  group.parts.push_back(std::move(part));
-  return {id, offset, rows, cols};
+  return whole;
 }
 
 Parameter LayerBuilder::matrix(GroupId group, const std::string& name, int64_t rows, int64_t cols, float init_std) {
   layout_.shapes[name] = {rows, cols};
-  return place(group, {.name = name, .count = rows * cols, .fill = Fill::normal, .spread = init_std}, rows, cols);
+  return place(group, {{.name = name, .count = rows * cols, .fill = Fill::normal, .spread = init_std}}, rows, cols);
 }
 
 Parameter LayerBuilder::vector(const std::string& name, int64_t length, Fill fill, int64_t padded_length) {
   layout_.shapes[name] = {length};
-  return place(layout_.vectors, {.name = name, .count = length, .fill = fill}, 1, std::max(length, padded_length));
+  return place(layout_.vectors, {{.name = name, .count = length, .fill = fill}}, 1, std::max(length, padded_length));
 }
 
 Parameter LayerBuilder::rope_table(const std::vector<double>& frequencies) {
   Parameter& table = rope_tables_[frequencies];
   if (table) return table;
   const int64_t cols = 2 * std::ssize(frequencies);
-  table = place(layout_.positions, {.count = length_ * cols, .fill = Fill::rope, .frequencies = frequencies}, length_,
+  table = place(layout_.positions, {{.count = length_ * cols, .fill = Fill::rope, .frequencies = frequencies}}, length_,
                 cols);
   return table;
 }
@@ -53,47 +58,66 @@ NormLayer LayerBuilder::norm(const std::string& module, int64_t size, const Norm
   return {weight, bias, norm.epsilon, norm.kind};
 }
 
-LinearPart LayerBuilder::linear_part(GroupId group, const LinearShape& shape, bool bias, float init_std) {
-  const int64_t rows = spec_.input_major ? shape.inputs : shape.outputs;
-  LinearPart part{matrix(group, shape.module + ".weight", rows, shape.inputs * shape.outputs / rows, init_std)};
-  if (bias) part.bias = vector(shape.module + ".bias", shape.outputs, Fill::zeros);
-  adapt(part, shape, shape.outputs);
-  return part;
+Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& stored, bool bias, float init_std) {
+  Linear layer{.inputs = stored.front().inputs, .input_major = spec_.input_major};
+  std::vector<TensorPart> biases;
+  for (const auto& [module, inputs, outputs] : stored) {
+    // Each starts on a quantisation block, so that none shares a scale with another.
+    const Parameter weight = spec_.input_major ? matrix(group, module + ".weight", inputs, outputs, init_std)
+                                               : matrix(group, module + ".weight", outputs, inputs, init_std);
+    LinearPart* last = layer.weights.empty() || spec_.input_major ? nullptr : &layer.weights.back();
+    if (last != nullptr && last->matrix.offset + last->outputs * inputs == weight.offset) {
+      last->matrix.rows = last->outputs += outputs;
+    } else {
+      layer.weights.push_back({weight, layer.outputs, outputs});
+    }
+    layer.outputs += outputs;
+    if (!bias) continue;
+    biases.push_back({.name = module + ".bias", .count = outputs});
+    layout_.shapes[biases.back().name] = {outputs};
+  }
+  if (bias) layer.bias = place(layout_.vectors, std::move(biases), 1, layer.outputs);
+  adapt(layer, stored);
+  return layer;
 }
 
 Linear LayerBuilder::input_projection(const BlockScope& block, const std::vector<ModuleName>& names,
                                       const std::vector<int64_t>& widths, bool bias) {
   expect(names.size() == 1 || names.size() == widths.size(), "a projection is stored whole or output by output");
-  Linear layer{.widths = widths, .input_major = spec_.input_major, .lora_scale = lora_.scale};
+  std::vector<LinearShape> stored;
   for (size_t i = 0; i < names.size(); ++i) {
     const int64_t outputs = names.size() == 1 ? std::reduce(widths.begin(), widths.end()) : widths[i];
-    layer.parts.push_back(
-        linear_part(block.group, {block.prefix + names[i].hf, spec_.hidden_size, outputs}, bias, spec_.init_std));
+    stored.push_back({block.prefix + names[i].hf, spec_.hidden_size, outputs});
   }
-  return layer;
+  return linear(block.group, stored, bias, spec_.init_std);
 }
 
 Linear LayerBuilder::output_projection(const BlockScope& block, const ModuleName& name, int64_t inputs, bool bias) {
-  const LinearShape shape{block.prefix + name.hf, inputs, spec_.hidden_size};
-  return {.parts = {linear_part(block.group, shape, bias, spec_.residual_init_std)},
-          .widths = {spec_.hidden_size},
-          .input_major = spec_.input_major,
-          .lora_scale = lora_.scale};
+  return linear(block.group, {{block.prefix + name.hf, inputs, spec_.hidden_size}}, bias, spec_.residual_init_std);
 }
 
 // As in PEFT, A starts as a linear layer would and B as zero, so training starts from the base model.
-void LayerBuilder::adapt(LinearPart& part, const LinearShape& shape, int64_t padded_outputs) {
-  layout_.linears.push_back(shape);
-  if (!lora_.modules.contains(shape.module)) return;
-  const TensorPart a{.name = lora_a_name(shape.module),
-                     .count = lora_.rank * shape.inputs,
-                     .fill = Fill::uniform,
-                     .spread = 1 / std::sqrt(static_cast<float>(shape.inputs))};
-  const TensorPart b{.name = lora_b_name(shape.module), .count = shape.outputs * lora_.rank};
-  layout_.adapter_shapes[a.name] = {lora_.rank, shape.inputs};
-  layout_.adapter_shapes[b.name] = {shape.outputs, lora_.rank};
-  part.lora_a = place(layout_.adapters, a, lora_.rank, shape.inputs);
-  part.lora_b = place(layout_.adapters, b, padded_outputs, lora_.rank);
+void LayerBuilder::adapt(Linear& layer, const std::vector<LinearShape>& stored) {
+  const int64_t rank = lora_.rank;
+  std::vector<TensorPart> a_matrices;
+  int64_t next_output = 0;
+  for (const LinearShape& shape : stored) {
+    layout_.linears.push_back(shape);
+    const int64_t first_output = std::exchange(next_output, next_output + shape.outputs);
+    if (!lora_.modules.contains(shape.module)) continue;
+    a_matrices.push_back({.name = lora_a_name(shape.module),
+                          .count = rank * shape.inputs,
+                          .fill = Fill::uniform,
+                          .spread = 1 / std::sqrt(static_cast<float>(shape.inputs))});
+    const TensorPart b{.name = lora_b_name(shape.module), .count = shape.outputs * rank};
+    layout_.adapter_shapes[a_matrices.back().name] = {rank, shape.inputs};
+    layout_.adapter_shapes[b.name] = {shape.outputs, rank};
+    const int64_t outputs = &shape == &stored.back() ? layer.outputs - first_output : shape.outputs;
+    layer.lora_b.push_back({place(layout_.adapters, {b}, outputs, rank), first_output, outputs});
+  }
+  if (layer.lora_b.empty()) return;
+  layer.lora_a = place(layout_.adapters, std::move(a_matrices), rank * std::ssize(layer.lora_b), layer.inputs);
+  layer.lora_scale = lora_.scale;
 }
 
 }  // namespace finetune

@@ -22,8 +22,8 @@ class LayerBuilder {
   const ModelSpec& spec() const { return spec_; }
 
   GroupId add_group(GroupKind kind);
-  // Appends `part` to a group as a matrix, which may be larger than the part.
-  Parameter place(GroupId id, TensorPart part, int64_t rows, int64_t cols);
+  // Appends `parts` to a group, end to end, as one matrix. It may be larger than they are.
+  Parameter place(GroupId id, std::vector<TensorPart> parts, int64_t rows, int64_t cols);
   Parameter matrix(GroupId group, const std::string& name, int64_t rows, int64_t cols, float init_std);
   Parameter vector(const std::string& name, int64_t length, Fill fill, int64_t padded_length = 0);
   // Layers with the same frequencies share a table.
@@ -35,11 +35,12 @@ class LayerBuilder {
                           const std::vector<int64_t>& widths, bool bias);
   // Back to the residual stream.
   Linear output_projection(const BlockScope& block, const ModuleName& name, int64_t inputs, bool bias);
-  // Lists the module as one that LoRA can adapt, and gives `part` an adapter if it is a target.
-  void adapt(LinearPart& part, const LinearShape& shape, int64_t padded_outputs);
+  // Lists the modules as ones that LoRA can adapt, and gives `layer` an adapter for each that is a target. The last one
+  // also covers the layer's padding.
+  void adapt(Linear& layer, const std::vector<LinearShape>& stored);
 
  private:
-  LinearPart linear_part(GroupId group, const LinearShape& shape, bool bias, float init_std);
+  Linear linear(GroupId group, const std::vector<LinearShape>& stored, bool bias, float init_std);
 
   ParameterLayout& layout_;
   const ModelSpec& spec_;

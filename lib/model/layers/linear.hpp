@@ -1,49 +1,70 @@
 // A linear layer, with optional LoRA adapters.
 //
-// It spans all the stored tensors that read the same input, such as q_proj, k_proj and v_proj. Its users see only its
-// outputs, so they need not know whether the model's files keep those apart or fused.
+// It spans all the stored tensors that read the same input, such as q_proj, k_proj and v_proj. They lie end to end in
+// their group, so they are one matrix and take one GEMM, whether or not the model's files keep them apart.
 #pragma once
-
-#include <span>
 
 #include "model/layers/pass.hpp"
 
 namespace finetune {
 
-// One stored tensor. A layer's parts lie side by side in their group.
+// A matrix that gives a layer's outputs from `first_output` on.
 struct LinearPart {
-  Parameter weight;
-  // These are optional.
-  Parameter bias;
-  Parameter lora_a;
-  Parameter lora_b;
-};
+  Parameter matrix;
+  int64_t first_output = 0;
+  int64_t outputs = 0;
 
-// A layer's outputs, or their gradients: the same memory in two divisions.
-struct LinearOutputs {
-  std::vector<Tensor> by_part;
-  std::vector<Tensor> by_width;
+  Tensor columns_of(Tensor all) const { return all.slice_cols(first_output, outputs); }
 };
 
 struct Linear {
-  std::vector<LinearPart> parts;
-  std::vector<int64_t> widths;  // of the outputs, such as those of q, k and v
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  // There is more than one only if padding separates the stored tensors, which takes unusual sizes.
+  std::vector<LinearPart> weights;
+  Parameter bias;  // optional
   bool input_major = false;
   float scale = 1;  // of the outputs, but not of the bias
+
+  // The A matrices of the stored tensors that have adapters, stacked, and each one's B.
+  Parameter lora_a;
+  std::vector<LinearPart> lora_b;
   float lora_scale = 0;
+};
 
-  // Operands from the arena.
-  LinearOutputs take_outputs(const Pass& pass, int64_t tokens) const;
+// What rides on a layer's GEMM: out = scale * (the layer without its bias) + bias + residual.
+struct Epilogue {
+  Tensor bias;
+  Tensor residual = {};
+  float scale = 1;
+};
 
-  // `outs` has a tensor for each part.
-  void forward(const Pass& pass, std::span<const Tensor> outs, Tensor x) const;
-  // For a layer of one part. It leaves the bias to the operation that reads `biased(out)`, which saves a pass.
-  void forward_without_bias(const Pass& pass, Tensor out, Tensor x) const;
-  Biased biased(const Pass& pass, Tensor out) const { return {out, pass.weights(parts.front().bias)}; }
+// One batch's way through a layer.
+class LinearPass {
+ public:
+  // Takes room for x A^T from the arena. The arguments must outlive this.
+  LinearPass(const Pass& pass, const Linear& layer, int64_t tokens);
 
-  // Adds to the layer's own gradients, and writes or adds the input's. With one part, `x_gradient` may be `x`.
-  void backward(const Pass& pass, Tensor x_gradient, Write write, std::span<const Tensor> out_gradients,
-                Tensor x) const;
+  Tensor bias() const { return pass_.weights(layer_.bias); }
+  void forward(Tensor out, Tensor x, const Epilogue& epilogue);
+
+  // The backward pass has two halves, so that the kernel between them can give `x` back as a by-product. Both come
+  // within one scope of the arena.
+  void backward_input(Tensor x_gradient, Write write, Tensor out_gradient);
+  // Adds to the layer's own gradients. `x` may be absent unless `needs_input`.
+  void backward_parameters(Tensor out_gradient, Tensor x);
+  bool needs_input() const { return layer_.lora_a || pass_.gradient(layer_.weights.front().matrix); }
+
+ private:
+  void reduce_rank(Tensor x);
+  // The columns of x A^T, or of its gradient, that belong to an adapter.
+  Tensor of_adapter(Tensor low, size_t index) const;
+
+  const Pass& pass_;
+  const Linear& layer_;
+  Tensor low_;  // x A^T
+  bool has_low_ = false;
+  Tensor low_gradient_;
 };
 
 }  // namespace finetune

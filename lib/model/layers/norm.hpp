@@ -1,4 +1,4 @@
-// LayerNorm and RMSNorm. Both read and differentiate in fp32.
+// LayerNorm and RMSNorm. Both read the fp32 residual stream.
 #pragma once
 
 #include "model/layers/pass.hpp"
@@ -21,9 +21,10 @@ struct NormLayer {
   }
 
   // Adds to the layer's own gradients and to the input's.
-  void backward(const Pass& pass, Tensor x_gradient, Tensor out_gradient, Tensor statistics, Tensor x) const {
+  void backward(const Pass& pass, Tensor x_gradient, Tensor out_gradient, Tensor statistics, Tensor x,
+                const NormByproducts& byproducts = {}) const {
     pass.device.norm_backward(x_gradient, {pass.gradient(weight), pass.gradient(bias)}, out_gradient, statistics, x,
-                              weights(pass));
+                              weights(pass), byproducts);
   }
 };
 

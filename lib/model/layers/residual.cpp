@@ -7,35 +7,41 @@ ResidualPass::ResidualPass(const Pass& pass, const Residual& layer, const LayerI
       layer_(layer),
       dropout_(inputs.dropout_at(layer.dropout_site)),
       statistics_(pass.floats(inputs.tokens.count(), 2)),
-      sublayer_(layer.sublayer->start(pass, inputs)) {}
+      input_(pass, layer.sublayer->input, inputs.tokens.count()),
+      sublayer_(layer.sublayer->start(pass, inputs)),
+      output_(pass, layer.sublayer->output, inputs.tokens.count()) {}
 
-void ResidualPass::forward(Tensor out, Tensor x) const {
+void ResidualPass::forward(Tensor out, Tensor x) {
+  {
+    const Arena::Scope scope(pass_.arena);
+    input_.forward(sublayer_->projected(), layer_.norm.forward(pass_, statistics_, x),
+                   {layer_.sublayer->adds_input_bias ? Tensor{} : input_.bias()});
+  }
   const Arena::Scope scope(pass_.arena);
-  sublayer_->forward(layer_.norm.forward(pass_, statistics_, x));
+  sublayer_->forward();
   if (!out) return;
-  const Linear& projection = layer_.sublayer->output;
-  const Tensor hidden = sublayer_->hidden();
-  const Tensor branch = pass_.floats(x.rows, x.cols);
-  projection.forward_without_bias(pass_, branch, hidden);
-  pass_.device.dropout(out, projection.biased(pass_, branch), x, dropout_, layer_.scale);
+  const Tensor bias = output_.bias();
+  // A GEMM can add the residual unless something stands between it and the sum.
+  if (dropout_.probability == 0 && (layer_.scale == 1 || !bias)) {
+    return output_.forward(out, sublayer_->hidden(), {bias, x, layer_.scale});
+  }
+  output_.forward(out, sublayer_->hidden(), {});
+  pass_.device.dropout(out, {out, bias}, x, dropout_, layer_.scale);
 }
 
-void ResidualPass::backward(Tensor gradient, Tensor x) const {
+void ResidualPass::backward(const StreamGradient& gradient, Tensor x, const BranchGradient& earlier) {
   const Arena::Scope scope(pass_.arena);
-  const Tensor hidden = sublayer_->hidden();
-  const Tensor hidden_gradient = sublayer_->take_hidden_gradient(hidden);
-  {
-    const Arena::Scope branch_scope(pass_.arena);
-    const Tensor branch_gradient = pass_.operands(x.rows, x.cols);
-    pass_.device.dropout(branch_gradient, {gradient}, {}, dropout_, layer_.scale);
-    layer_.sublayer->output.backward(pass_, hidden_gradient, Write::replace, {&branch_gradient, 1}, hidden);
-  }
-  const std::vector<Tensor> projected_gradients = sublayer_->backward(hidden_gradient);
-  // The norm is cheap, so it is computed again rather than saved.
-  const Tensor normed = layer_.norm.forward(pass_, statistics_, x);
-  const Tensor normed_gradient = pass_.floats(x.rows, x.cols);
-  layer_.sublayer->input.backward(pass_, normed_gradient, Write::replace, projected_gradients, normed);
-  layer_.norm.backward(pass_, gradient, normed_gradient, statistics_, x);
+  const Tensor hidden_gradient = pass_.operands(x.rows, layer_.sublayer->output.inputs);
+  output_.backward_input(hidden_gradient, Write::replace, gradient.branch);
+  const auto [projected_gradient, hidden] = sublayer_->backward(hidden_gradient, output_.needs_input());
+  output_.backward_parameters(gradient.branch, hidden);
+
+  const Tensor normed_gradient = gradient.branch;
+  input_.backward_input(normed_gradient, Write::replace, projected_gradient);
+  // The norm's output was not saved, because its backward pass has all that it takes.
+  const Tensor normed = input_.needs_input() ? pass_.operands(x.rows, x.cols) : Tensor{};
+  layer_.norm.backward(pass_, gradient.stream, normed_gradient, statistics_, x, {normed, earlier});
+  input_.backward_parameters(projected_gradient, normed);
 }
 
 }  // namespace finetune

@@ -30,14 +30,19 @@ class SublayerPass {
  public:
   virtual ~SublayerPass() = default;
 
-  // Runs the input projection, and saves what the other calls need.
-  virtual void forward(Tensor normed) = 0;
-  // What the output projection reads. It is saved, or else recomputed now.
+  struct Backward {
+    Tensor projected_gradient;
+    Tensor hidden;  // if it was wanted
+  };
+
+  // Where the input projection writes.
+  virtual Tensor projected() = 0;
+  // Works out from that whatever else is saved.
+  virtual void forward() = 0;
+  // What the output projection reads. It is saved, or else computed now.
   virtual Tensor hidden() = 0;
-  // Room for the gradient of `hidden`, which is `hidden` itself if `backward` does not read that.
-  virtual Tensor take_hidden_gradient(Tensor hidden) = 0;
-  // Returns the gradient of each part of the input projection. It may overwrite the saved activations.
-  virtual std::vector<Tensor> backward(Tensor hidden_gradient) = 0;
+  // It may overwrite `hidden_gradient` and the saved activations.
+  virtual Backward backward(Tensor hidden_gradient, bool wants_hidden) = 0;
 };
 
 class Sublayer {
@@ -50,6 +55,8 @@ class Sublayer {
   virtual Tensor take_cache(const Pass& /*pass*/, int64_t /*capacity*/) const { return {}; }
 
   Linear input;
+  // Whether its first kernel adds the input projection's bias as it reads, which is cheaper than a GEMM's adding it.
+  bool adds_input_bias = false;
   Linear output;
 };
 

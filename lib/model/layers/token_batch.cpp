@@ -39,7 +39,10 @@ std::vector<int32_t> within_window(std::vector<int32_t> window_left, int64_t win
 TokenBatch TokenBatch::largest(int64_t sequences, int64_t length) {
   const std::vector<int32_t> tokens(static_cast<size_t>(sequences * length));
   const std::vector<int32_t> targets(static_cast<size_t>(sequences * (length - 1)));
-  return {tokens, tokens, tokens, targets, targets, std::ssize(targets)};
+  // The positions that whole rows have, but already sorted, which keeps dry runs quick.
+  std::vector<int32_t> positions;
+  for (int32_t position = 0; position < length; ++position) positions.insert(positions.end(), sequences, position);
+  return {tokens, std::move(positions), tokens, targets, targets, std::ssize(targets)};
 }
 
 void TokenBatch::add_row(std::span<const TokenId> row_ids, std::span<const TokenId> labels, int64_t first_slot) {
@@ -67,8 +70,10 @@ DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenB
       max_targets(batch.max_targets) {
   for (const LayerSpec& layer : spec.layers) {
     const int64_t window = layer.attention.window;
-    if (window_left.contains(window)) continue;
-    window_left[window] = window > 0 ? upload(pass, within_window(batch.positions, window)) : positions.indices;
+    if (masks.contains(window)) continue;
+    const std::vector<int32_t> window_left = window > 0 ? within_window(batch.positions, window) : batch.positions;
+    masks[window] = {window > 0 ? upload(pass, window_left) : positions.indices,
+                     std::accumulate(window_left.begin(), window_left.end(), count())};
   }
 }
 

@@ -25,6 +25,11 @@ struct TokenBatch {
   int64_t max_targets = 0;
 };
 
+struct AttentionMask {
+  Tensor window_left;  // how many earlier tokens each one attends to
+  int64_t seen_pairs = 0;
+};
+
 // A TokenBatch in the arena.
 struct DeviceTokens {
   // `for_backward` adds what scatters and dropout need.
@@ -36,8 +41,7 @@ struct DeviceTokens {
   RowIndex learning_ids;  // for the backward pass: the same, with no row for the padding token
   RowIndex positions;
   RowIndex predictors;
-  // How many earlier tokens each one attends to, for each `window` that a layer has.
-  std::map<int64_t, Tensor> window_left;
+  std::map<int64_t, AttentionMask> masks;  // for each `window` that a layer has
   Tensor targets;
   Tensor slots;
   int64_t max_targets;

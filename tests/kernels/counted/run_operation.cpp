@@ -37,8 +37,11 @@ class Operations {
   }
   void norm_backward() {
     const NormGradients gradients{updated(kFloat, 1, width_), rms() ? Tensor{} : updated(kFloat, 1, width_)};
-    device_->norm_backward(updated(kFloat, tokens_, width_), gradients, stream(), once(kFloat, tokens_, 2), stream(),
-                           {once(kFloat, 1, width_), {}, 1, norm_kind()});
+    const Tensor out_gradient = updated(half_, tokens_, width_);
+    device_->norm_backward(updated(kFloat, tokens_, width_), gradients, out_gradient, once(kFloat, tokens_, 2),
+                           stream(),
+                           {once(kFloat, 1, width_), rms() ? Tensor{} : once(kFloat, 1, width_), 1, norm_kind()},
+                           {once(half_, tokens_, width_), {out_gradient}});
   }
 
   // A GEMM of depth 0 leaves only the pass that spreads the bias.
@@ -58,15 +61,22 @@ class Operations {
   }
   void activation_backward() {
     const Tensor gradient = updated(half_, tokens_, hidden_);
-    if (gated()) return device_->swiglu_backward(gradient, updated(half_, tokens_, hidden_), hidden());
-    device_->activate_backward(gradient, {hidden(), once(kFloat, 1, hidden_)}, Activation::gelu_tanh);
+    const Tensor projected = updated(half_, tokens_, hidden_);
+    if (gated()) return device_->swiglu_backward(updated(half_, tokens_, hidden_), projected, gradient, gradient);
+    device_->activate_backward(gradient, {projected, once(kFloat, 1, hidden_)}, Activation::gelu_tanh, projected);
   }
-  void rope() { device_->rope(updated(half_, tokens_, width_), {once(kFloat, tokens_, head_size_), ascending()}); }
+  void rope() {
+    const int64_t key_width = sizes_.at("key_width");
+    const Tensor qkv = updated(half_, tokens_, width_ + 2 * key_width);
+    device_->rope(
+        qkv.slice_cols(0, width_ + key_width), qkv,
+        {head_size_, width_, once(kFloat, 1, qkv.cols), {}, {}, 0, once(kFloat, tokens_, head_size_), ascending()});
+  }
 
   void cross_entropy() {
     const int64_t cols = round_up(sizes_.at("vocabulary"), 128);
-    device_->cross_entropy(once(kFloat, 1, tokens_), once(half_, tokens_, cols), once(kFloat, tokens_, cols),
-                           ascending(), sizes_.at("vocabulary"), {});
+    device_->cross_entropy(once(kFloat, 1, tokens_), updated(half_, tokens_, cols), ascending(),
+                           sizes_.at("vocabulary"), RowWeights{});
   }
   void gradient_norm() { device_->add_sum(updated(kFloat, 1, 1), stream(), Summand::squares); }
   void adamw() { update(OptimizerKind::adamw, {updated(kFloat, 1, weights_), updated(kFloat, 1, weights_)}); }

@@ -1,4 +1,4 @@
-// Norms, GEMMs and attention.
+// Attention.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -7,95 +7,6 @@
 
 namespace finetune::test {
 namespace {
-
-struct NormCase {
-  static constexpr float kEpsilon = 1e-5F;
-
-  NormCase(int64_t rows, int64_t cols, double centre, NormKind chosen_kind)
-      : kind(chosen_kind),
-        x(random_matrix(1, rows, cols, DType::f32, 2, centre)),
-        weight(random_matrix(2, 1, cols)),
-        bias(kind == NormKind::layer ? random_matrix(3, 1, cols) : Matrix(1, cols)),
-        statistics(rows, 2),
-        normalised(rows, cols) {
-    for (int64_t row = 0; row < rows; ++row) {
-      const Estimate mean = mean_of(x.row(row));
-      Numbers centred = x.row(row);
-      for (Estimate& value : centred) value = value - mean;
-      const Estimate inverse_deviation = 1 / sqrt(dot(centred, centred) / static_cast<double>(cols) + kEpsilon);
-      statistics(row, 0) = mean;
-      statistics(row, 1) = inverse_deviation;
-      for (int64_t col = 0; col < cols; ++col) normalised(row, col) = centred[col] * inverse_deviation;
-    }
-  }
-
-  Estimate mean_of(const Numbers& terms) const {
-    return kind == NormKind::layer ? sum(terms) / static_cast<double>(terms.size()) : 0;
-  }
-
-  // RMSNorm goes without a bias, as it does in every model that has it.
-  Norm place(Bench& bench) const {
-    return {bench.place(weight), kind == NormKind::layer ? bench.place(bias) : Tensor{}, kEpsilon, kind};
-  }
-
-  Run forward(DType dtype) const {
-    return [=, this](Bench& bench) {
-      Outputs out = {bench.blank(x.rows, x.cols, dtype), bench.blank_dense(x.rows, 2)};
-      bench->norm(out[0], out[1], bench.place(x), place(bench));
-      return out;
-    };
-  }
-
-  // Adds to `x_before`, and to the weight and the bias themselves as their gradients so far.
-  Run backward(const Matrix& x_before, const Matrix& out_gradient, bool frozen) const {
-    return [=, this](Bench& bench) {
-      Outputs out = {bench.place(x_before), bench.place(weight), bench.place(bias)};
-      const NormGradients trained{out[1], kind == NormKind::layer ? out[2] : Tensor{}};
-      bench->norm_backward(out[0], frozen ? NormGradients{} : trained, bench.place(out_gradient),
-                           bench.place_dense(statistics), bench.place(x), place(bench));
-      return out;
-    };
-  }
-
-  Matrix x_gradient(const Matrix& out_gradient) const {
-    Matrix result(x.rows, x.cols);
-    for (int64_t row = 0; row < x.rows; ++row) {
-      Numbers weighted = out_gradient.row(row);
-      for (int64_t col = 0; col < x.cols; ++col) weighted[col] = weighted[col] * weight(0, col);
-      const Estimate mean = mean_of(weighted);
-      const Estimate along = dot(weighted, normalised.row(row)) / static_cast<double>(x.cols);
-      for (int64_t col = 0; col < x.cols; ++col) {
-        result(row, col) = statistics(row, 1) * (weighted[col] - mean - normalised(row, col) * along);
-      }
-    }
-    return result;
-  }
-
-  NormKind kind;
-  Matrix x, weight, bias, statistics, normalised;
-};
-
-std::vector<Shape> norm_shapes() {
-  std::vector<Shape> shapes = awkward_shapes();
-  std::erase_if(shapes, [](const Shape& shape) { return shape.cols == 0; });  // no mean to take
-  shapes.insert(shapes.end(), {{150, 24}, {17, 1604}, {2, 2048, Layout::padded}, {10, 8200, Layout::padded}});
-  return shapes;
-}
-
-// Cards before Ampere have no bf16 GEMMs, and the program never asks them for any.
-std::vector<DType> gemm_dtypes() {
-  if (testing_cuda() && tested_device().info().compute_capability < 80) return {DType::f32, DType::f16};
-  return {DType::f32, DType::f16, DType::bf16};
-}
-
-struct GemmShape {
-  Shape out;
-  int64_t depth;
-};
-
-std::ostream& operator<<(std::ostream& stream, const GemmShape& shape) {
-  return stream << shape.out << ", depth " << shape.depth;
-}
 
 struct AttentionShape {
   int64_t head_size, heads, kv_heads;
@@ -227,113 +138,6 @@ struct AttentionCase {
 
 }  // namespace
 
-TEST_CASE("norm centres and scales each row, however far its mean is from zero", "[norm]") {
-  CHOOSE(shape, from_range(norm_shapes()));
-  CHOOSE_FLOAT_DTYPE(dtype);
-  CHOOSE(kind, NormKind::layer, NormKind::rms);
-  const NormCase norm(shape.rows, shape.cols, dtype == DType::f32 ? 300 : 0.5, kind);
-  const Matrix out = tabulate(shape.rows, shape.cols, [&](int64_t row, int64_t col) {
-    return norm.normalised(row, col) * norm.weight(0, col) + norm.bias(0, col);
-  });
-  CHECK(faults(shape.layout, norm.forward(dtype), {stored_as(dtype, out), norm.statistics}) == kNone);
-}
-
-TEST_CASE("norm_backward adds to the gradients of the input and of parameters that are not frozen", "[norm]") {
-  CHOOSE(shape, from_range(norm_shapes()));
-  CHOOSE(frozen, false, true);
-  CHOOSE(kind, NormKind::layer, NormKind::rms);
-  const NormCase norm(shape.rows, shape.cols, 0.5, kind);
-  const Matrix before = random_matrix(4, shape.rows, shape.cols);
-  const Matrix out_gradient = random_matrix(5, shape.rows, shape.cols);
-  const Matrix weight_terms = map(std::multiplies<Estimate>(), out_gradient, norm.normalised);
-  CHECK(faults(shape.layout, norm.backward(before, out_gradient, frozen),
-               {before + norm.x_gradient(out_gradient), frozen ? norm.weight : norm.weight + column_sums(weight_terms),
-                frozen || kind == NormKind::rms ? norm.bias : norm.bias + column_sums(out_gradient)}) == kNone);
-}
-
-TEST_CASE("RMSNorm takes a short row for each head of each token", "[norm]") {
-  // More rows than the backward pass on CUDA has blocks for.
-  const NormCase norm(8300, 8, 0.5, NormKind::rms);
-  const Matrix out = map(std::multiplies<Estimate>(), norm.normalised, Matrix(norm.x.rows, 1, 1) * norm.weight);
-  CHECK(faults(Layout::dense, norm.forward(DType::f32), {out, norm.statistics}) == kNone);
-  const Matrix out_gradient = random_matrix(5, norm.x.rows, norm.x.cols);
-  const Matrix weight_terms = map(std::multiplies<Estimate>(), out_gradient, norm.normalised);
-  CHECK(faults(Layout::dense, norm.backward(norm.x, out_gradient, false),
-               {norm.x + norm.x_gradient(out_gradient), norm.weight + column_sums(weight_terms), norm.bias}) == kNone);
-}
-
-TEST_CASE("norms pass overflow on", "[norm]") {
-  CHOOSE(poison, as<double>{}, kNan, kInfinity);
-  CHOOSE(kind, NormKind::layer, NormKind::rms);
-  NormCase norm(3, 10, 0, kind);
-  Matrix out_gradient(3, 10, 1);
-  out_gradient(1, 9) = poison;
-  // RMSNorm has no bias to get a gradient, and under it infinity leaves the statistics at 0.
-  const auto first = [&](size_t count, const Run& run) -> Run {
-    return [=](Bench& bench) {
-      Outputs out = run(bench);
-      if (kind == NormKind::rms) out.resize(count);
-      return out;
-    };
-  };
-  CHECK(all_overflow(first(2, norm.backward(norm.x, out_gradient, false))));
-  norm.x(1, 9) = poison;
-  CHECK(all_overflow(first(1, norm.forward(DType::f16))));
-}
-
-TEST_CASE("matmul multiplies in every transposition, with a bias, a scale and into a sum", "[matmul]") {
-  CHOOSE(shape, GemmShape{{0, 5}, 3}, GemmShape{{4, 0}, 3}, GemmShape{{3, 5}, 0}, GemmShape{{1, 1}, 1},
-         GemmShape{{1, 70}, 33}, GemmShape{{1, 2101, Layout::unaligned}, 19}, GemmShape{{16, 24}, 64},
-         GemmShape{{2, 3}, 2500}, GemmShape{{35, 9, Layout::padded}, 21}, GemmShape{{7, 13, Layout::unaligned}, 10},
-         GemmShape{{3, 4, Layout::far}, 5});
-  CHOOSE(dtype, from_range(gemm_dtypes()));
-  const Matrix a = random_matrix(1, shape.out.rows, shape.depth, dtype);
-  const Matrix b = random_matrix(2, shape.depth, shape.out.cols, dtype);
-  const Matrix bias = random_matrix(3, 1, b.cols);
-  const Matrix before = random_matrix(4, a.rows, b.cols, dtype);
-  const Matrix plain = a * b;
-  constexpr float kScale = -1.7F;
-  const Matrix scaled = map([](Estimate x) { return kScale * x; }, plain);
-  const Matrix biases = Matrix(a.rows, 1, 1) * bias;
-
-  CHOOSE(transpose_a, false, true);
-  CHOOSE(transpose_b, false, true);
-  const Run run = [&](Bench& bench) {
-    const Tensor left = bench.place(transpose_a ? a.transposed() : a, dtype);
-    const Tensor right = bench.place(transpose_b ? b.transposed() : b, dtype);
-    Outputs results;
-    for (const Tensor& added : {Tensor{}, bench.place(bias)}) {
-      const auto multiply = [&](Tensor out, Write write, float scale = 1) {
-        bench->matmul(out, left, right, {transpose_a, transpose_b, write, added, scale});
-        results.push_back(out);
-      };
-      multiply(bench.blank(a.rows, b.cols, dtype), Write::replace);
-      multiply(bench.blank(a.rows, b.cols), Write::replace);
-      multiply(bench.place(before), Write::add);
-      multiply(bench.place(before, dtype), Write::add, kScale);
-    }
-    return results;
-  };
-  // A bias may be rounded to the output's dtype before it is added, as it is under PyTorch's autocast.
-  CHECK(faults(shape.out.layout, run,
-               {stored_as(dtype, plain), plain, before + plain, stored_as(dtype, before + scaled),
-                stored_as(dtype, plain + stored_as(dtype, biases)), plain + biases, before + biases + plain,
-                stored_as(dtype, stored_as(dtype, before + biases) + scaled)}) == kNone);
-}
-
-TEST_CASE("matmul sums beyond fp16's range, and overflows only when the result does", "[matmul]") {
-  Matrix a(3, 64, 256);
-  const Matrix b = tabulate(64, 2, [](int64_t row, int64_t col) { return col == 0 && row >= 32 ? -256 : 256; });
-  a(1, 5) = kNan;
-  const Run run = [&](Bench& bench) {
-    const Tensor out = bench.blank(3, 2, DType::f16);
-    bench->matmul(out, bench.place(a, DType::f16), bench.place(b, DType::f16), {});
-    return Outputs{out};
-  };
-  const auto result = [](int64_t row, int64_t col) { return row == 1 ? kNan : col == 0 ? 0 : kInfinity; };
-  CHECK(faults(Layout::dense, run, {tabulate(3, 2, result)}) == kNone);
-}
-
 TEST_CASE("attention and its gradients match the textbook's", "[attention]") {
   CHOOSE(shape, AttentionShape{8, 2, 2, {}}, AttentionShape{8, 2, 2, {1}},
          AttentionShape{16, 2, 1, {3, 1}, Layout::padded, 0.4F}, AttentionShape{64, 1, 1, {64}},
@@ -354,7 +158,8 @@ TEST_CASE("attention matches the textbook's in the shapes that suit tensor cores
          AttentionShape{.head_size = 64, .heads = 1, .kv_heads = 1, .row_lengths = {130}, .window = 46},
          AttentionShape{.head_size = 64, .heads = 1, .kv_heads = 1, .row_lengths = {100}, .window = 49},
          AttentionShape{.head_size = 64, .heads = 1, .kv_heads = 1, .row_lengths = {70}, .spread = 8},
-         AttentionShape{80, 2, 1, {150}, Layout::padded, 0.3F, 131, 100});
+         AttentionShape{80, 2, 1, {150}, Layout::padded, 0.3F, 131, 100}, AttentionShape{128, 1, 1, {135, 30}},
+         AttentionShape{64, 7, 1, {21}, Layout::padded, 0.2F});
   CHOOSE(dtype, DType::f16, DType::bf16);
   CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
 }
@@ -384,6 +189,32 @@ TEST_CASE("a value's gradient comes from every later query of a long row", "[att
     return Outputs{gradients.v};
   };
   CHECK(faults(Layout::dense, run, {stored_as(kDtype, v_gradient)}) == kNone);
+}
+
+// The workspace has room for only a few of the splits that would fill the card, so each takes an uneven share of the
+// heads.
+TEST_CASE("a value's gradient comes from every query head, however they are split", "[attention]") {
+  constexpr int64_t kHeads = 23;
+  constexpr int64_t kSize = 64;
+  CHOOSE(dtype, DType::f32, DType::f16);
+  const int64_t tokens = std::max<int64_t>(workspace_bytes(tested_device().info()) / (20 * 2 * kSize * 4), 64);
+  // Each token sees only itself.
+  const Matrix out_gradient =
+      tabulate(tokens, kHeads * kSize, [](int64_t row, int64_t col) { return (row + col / kSize) % 7; });
+  const Matrix v_gradient = tabulate(tokens, kSize, [&](int64_t row, int64_t) {
+    double total = 0;
+    for (int64_t head = 0; head < kHeads; ++head) total += out_gradient(row, head * kSize).value;
+    return total;
+  });
+  Bench bench(tested_device(), Layout::dense);
+  const Tensor queries = bench.place(Matrix(tokens, kHeads * kSize), dtype);
+  const Tensor keys = bench.place(Matrix(tokens, kSize), dtype);
+  const AttentionGradients gradients{bench.blank(tokens, queries.cols, dtype), bench.blank(tokens, kSize, dtype),
+                                     bench.blank(tokens, kSize, dtype)};
+  bench->attention_backward(gradients, bench.blank_dense(tokens, kHeads), bench.place(out_gradient, dtype), queries,
+                            bench.place_dense(Matrix(tokens, kHeads)),
+                            {queries, keys, keys, bench.integers(std::vector<int32_t>(tokens)), kSize});
+  CHECK(std::ranges::equal(bench.read(gradients.v).values, v_gradient.values, {}, &Estimate::value, &Estimate::value));
 }
 
 TEST_CASE("attention takes every head size that is a multiple of 8 up to 128", "[attention]") {
