@@ -42,6 +42,8 @@ def finetune(request):
         pytest.fail(f"{BUILD}/finetune is missing; run scripts/build.sh or set FINETUNE_BUILD", pytrace=False)
     # Tests run side by side, so idle OpenMP threads must sleep rather than spin.
     env = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "passive"}
+    # Without bf16 instructions, "auto" means fp32 on every machine that runs the tests.
+    env["ONEDNN_MAX_CPU_ISA"] = "AVX512_CORE_VNNI"
     return Program(
         BUILD, env=env, real_cards=find_real_cards() if request.config.getoption("--device") == "cuda" else ()
     )

@@ -29,6 +29,8 @@ class Arena {
   // The contents are undefined. It lasts until the innermost open Scope ends.
   Tensor take(Use use, DType dtype, int64_t rows, int64_t cols);
 
+  // All its bytes, taken or not. Absent when each tensor has an allocation of its own.
+  Tensor whole() const { return Tensor::dense(whole_.get(), DType::u8, 1, whole_ ? capacity_ : 0); }
   const MemoryUse& peak() const { return peak_; }
 
   class Scope {

@@ -56,6 +56,10 @@ DType choose_precision(std::optional<DType> request, const DeviceInfo& device) {
   return request.value_or(has_bf16 ? DType::bf16 : DType::f16);
 }
 
+DType choose_training_precision(std::optional<DType> request, const DeviceInfo& device) {
+  return !request && device.bf16_instructions ? DType::bf16 : choose_precision(request, device);
+}
+
 std::string describe_devices(const DeviceInfo& device, int count) {
   const std::string one =
       device.kind == DeviceKind::cpu ? fmt::format("CPU ({})", format_count(device.threads, "thread")) : device.name;

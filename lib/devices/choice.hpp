@@ -31,6 +31,9 @@ std::unique_ptr<Backend> open_device(const ChosenDevice& device);
 // With no request: fp32 on the CPU, bf16 from Ampere on, fp16 on older cards. bf16 on those is an InputError.
 DType choose_precision(std::optional<DType> request, const DeviceInfo& device);
 
+// The same, except that a CPU with bf16 instructions trains in bf16.
+DType choose_training_precision(std::optional<DType> request, const DeviceInfo& device);
+
 // "CPU (2 threads)" or "2 x Tesla T4".
 std::string describe_devices(const DeviceInfo& device, int count);
 

@@ -138,6 +138,10 @@ Hardware Team::hardware() {
   Hardware shared{device_->info(), communicator_->size()};
   shared.device.compute_capability = narrow<int>(all_min(shared.device.compute_capability));
   shared.device.threads = narrow<int>(all_max(shared.device.threads));
+  // Every rank must arrive at the same precision and the same rates.
+  shared.device.total_bytes = all_min(shared.device.total_bytes);
+  shared.device.multiprocessors = narrow<int>(all_min(shared.device.multiprocessors));
+  shared.device.bf16_instructions = all_min(shared.device.bf16_instructions ? 1 : 0) > 0;
   shared.ranks_per_host = narrow<int>(all_max(ranks_on_host_));
   // A newer card's workspace may be larger than that of the oldest, for which the plan is made.
   const int64_t room = capacity_of(*device_) - workspace_bytes(device_->info());

@@ -27,6 +27,14 @@ History find_history(const RunConfig& config, Team& team) {
   return history;
 }
 
+Workload choose_workload(const Job& job, const History& history, const DeviceInfo& device) {
+  Workload workload = job.workload_on(device);
+  if (job.config.precision || device.kind != DeviceKind::cpu || !history.newest) return workload;
+  const Placement& then = history.newest->record.placement;
+  if (then.device == DeviceKind::cpu && then.precision != DType::f16) workload.precision = then.precision;
+  return workload;
+}
+
 RunPlan plan_run(Job& job, const Workload& workload, const History& history, Team& team) {
   const MemoryConfig& memory = job.config.memory;
   const std::optional<StoredCheckpoint>& newest = history.newest;

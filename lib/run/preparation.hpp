@@ -17,6 +17,9 @@ struct History {
 // Also sets the time that chat templates tell.
 History find_history(const RunConfig& config, Team& team);
 
+// On the CPU, "auto" keeps the precision that the run has had, whatever this processor's instructions are.
+Workload choose_workload(const Job& job, const History& history, const DeviceInfo& device);
+
 struct RunPlan {
   Placement placement;
   Plan plan;

@@ -9,6 +9,7 @@
 #include "run/output/progress.hpp"
 #include "run/preparation.hpp"
 #include "run/samples.hpp"
+#include "run/self_check.hpp"
 
 namespace finetune {
 namespace {
@@ -227,7 +228,7 @@ void train(RunRecord record, const Training& training, std::unique_ptr<Checkpoin
 void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
   History history = find_history(config, team);
   Job job(config);
-  const Workload workload = job.workload_on(team.hardware().device);
+  const Workload workload = choose_workload(job, history, team.hardware().device);
   Corpus corpus(job);
   SampleWriter samples(job, corpus);
   const auto [placement, plan, device_budget] = plan_run(job, workload, history, team);
@@ -246,6 +247,9 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
                     [&] { return output.checkpointer.request(); });
   const Training training{facts, team, trainer, loop, output};
   try {
+    trainer.lend_memory([&](Tensor spare) {
+      check_device(team.device(), spare, workload, static_cast<float>(job.config.training.dropout));
+    });
     load_weights(training, origin);
     train(new_record(facts, device_budget), training, std::move(origin.resumed), samples, profiler);
   } catch (const std::exception&) {

@@ -32,6 +32,11 @@ Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload,
   device.zero(totals_);
 }
 
+void Trainer::lend_memory(const std::function<void(Tensor)>& use) {
+  use(arena_.whole());
+  rank_.device.zero(totals_);
+}
+
 void Trainer::load(GroupId group, InitialWeights& initial, const StateSource& state) {
   stream_.load(group, initial, state);
   parameters_.publish(group);

@@ -26,6 +26,9 @@ class Trainer {
   Trainer(Backend& device, Communicator& peers, const Workload& workload, const Layout& layout,
           const ArenaSizes& sizes);
 
+  // Before `load`, the device memory holds nothing yet, and `use` may overwrite it.
+  void lend_memory(const std::function<void(Tensor)>& use);
+
   // A group at a time, so that the caller can show it is alive. Call `synchronize` on the device before `save`.
   void load(GroupId group, InitialWeights& initial, const StateSource& state);
   void save(GroupId group, Field field, const VectorSink& sink) { stream_.save(group, field, sink); }

@@ -41,7 +41,7 @@ Workload Job::workload_on(const DeviceInfo& device) const {
   check_runs_on(spec, device);
   return {&model,
           &objective,
-          choose_precision(config.precision, device),
+          choose_training_precision(config.precision, device),
           config.optimizer.rule.kind,
           read_options.sequence_length,
           config.training.batch_size,
