@@ -6,6 +6,7 @@
 #include "core/wording.hpp"
 #include "model/inference.hpp"
 #include "plan/plan_report.hpp"
+#include "run/estimate.hpp"
 #include "run/output/disk_needs.hpp"
 #include "run/resume.hpp"
 
@@ -20,24 +21,46 @@ Json memory_json(const Plan& plan, const Hardware& hardware) {
   return memory;
 }
 
-// People plan before they have the data, and of the keys that it decides only these two bear on memory.
-std::unique_ptr<Job> job_to_plan(const RunConfig& config) {
-  auto assumed = std::make_unique<Job>(config, DataSize::assumed_plentiful);
-  if (config.data.read.sequence_length > 0 && config.training.batch_size > 0) return assumed;
+// People plan before they have the data. Of the keys that it decides only two bear on memory, so with those set, a lot
+// of data is read only if the number of steps depends on it.
+bool wants_data(const RunConfig& config) {
+  constexpr int64_t kQuicklyRead = 64 * kMiB;
+  if (config.data.read.sequence_length == 0 || config.training.batch_size == 0) return true;
+  const int64_t bytes = estimate_data_cost(config.data.train).text_bytes;
+  return bytes > 0 && (bytes <= kQuicklyRead || !config.training.steps);
+}
+
+struct JobWithData {
+  explicit JobWithData(const RunConfig& config) : job(config), corpus(job) {}
+
+  Job job;
+  Corpus corpus;
+};
+
+// Null if the data is not wanted or cannot be read.
+std::unique_ptr<JobWithData> read_data(const RunConfig& config, const Job& assumed) {
+  if (!wants_data(config)) return nullptr;
   try {
-    return std::make_unique<Job>(config);
-  } catch (const InputError& error) {
+    return std::make_unique<JobWithData>(config);
+  } catch (const Error& error) {
     log::warning("{}. Without the data, this plan is for batches of {} x {} tokens", error.what(),
-                 assumed->config.training.batch_size, assumed->read_options.sequence_length);
-    return assumed;
+                 assumed.config.training.batch_size, assumed.read_options.sequence_length);
+    return nullptr;
   }
+}
+
+template <class Number>
+Json or_null(const std::optional<Number>& number) {
+  return number ? Json(*number) : Json();
 }
 
 }  // namespace
 
 int plan_command(const PlanOptions& options) {
-  const std::unique_ptr<Job> settled = job_to_plan(read_config(options.config.path, options.config.overrides));
-  const Job& job = *settled;
+  const RunConfig given = read_config(options.config.path, options.config.overrides);
+  Job assumed(given, DataSize::assumed_plentiful);
+  const std::unique_ptr<JobWithData> measured = read_data(given, assumed);
+  const Job& job = measured ? measured->job : assumed;
   const RunConfig& config = job.config;
   Hardware hardware = options.gpus.empty() ? present_hardware(config.devices) : named_hardware(options.gpus);
   if (options.host_gib) hardware.host_capacity = static_cast<int64_t>(*options.host_gib * kGiB);
@@ -53,10 +76,14 @@ int plan_command(const PlanOptions& options) {
       count_elements(job.model.trained_shapes()) * size_of(config.lora ? DType::f32 : job.spec.declared_dtype);
   const DiskNeeds output = DiskNeeds::of(job, result_bytes, 0, config.training.steps);
   const int64_t disk_bytes = train.disk_bytes + eval.disk_bytes + output.total();
-  const InferenceShape generation{
-      .precision = workload.precision, .cached_tokens = workload.sequence_length, .stored = job.spec.declared_dtype};
+  const InferenceShape generation{.precision = choose_precision(config.precision, hardware.device),
+                                  .cached_tokens = workload.sequence_length,
+                                  .stored = job.spec.declared_dtype};
   const int64_t generation_bytes = InferenceModel::planned_bytes(hardware.device, job.model, generation);
   const std::string misfit = plan.fits ? "" : explain_misfit(plan, workload, config.memory, hardware);
+  std::optional<RunEstimate> estimate;
+  if (plan.fits)
+    estimate = estimate_run(config.training, measured ? &measured->corpus : nullptr, workload, plan.layout, hardware);
   if (options.json) {
     Json out{{"fits", plan.fits},
              {"device_bytes", plan.device_bytes},
@@ -69,6 +96,11 @@ int plan_command(const PlanOptions& options) {
              {"precision", name_of(workload.precision)},
              {"parameters", count_elements(job.model.shapes)},
              {"generation_bytes", generation_bytes}};
+    if (estimate) {
+      out.update({{"steps", or_null(estimate->steps)},
+                  {"tokens_per_second", estimate->duration.tokens_per_second},
+                  {"seconds", or_null(estimate->duration.seconds)}});
+    }
     if (!plan.fits) out["remedy"] = misfit;
     print(dump_json(out) + "\n");
   } else {
@@ -77,7 +109,7 @@ int plan_command(const PlanOptions& options) {
                    fmt::format("of {} here; a checkpoint is {}\n", format_bytes(free_disk_bytes(config.output)),
                                format_bytes(output.checkpoint_bytes))));
     print(fmt::format("Generation alone would need {} on one device.\n{}", format_bytes(generation_bytes),
-                      plan.fits ? "The run fits.\n" : ""));
+                      estimate ? describe_estimate(*estimate) + "\nThe run fits.\n" : ""));
   }
   if (!plan.fits) throw DoesNotFit("{}", misfit);
   return 0;

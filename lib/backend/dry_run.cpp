@@ -1,39 +1,70 @@
 #include "backend/dry_run.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace finetune {
 namespace {
 
-// Orders of magnitude for a modest machine. Only their ratios matter.
-struct Rates {
-  double flops;
-  double bytes_per_second;
-  double seconds_per_call;
+struct TimedEvent final : Event {
+  double seconds = 0;
 };
 
-Rates rates_of(const DeviceInfo& device, DType dtype) {
-  if (device.kind == DeviceKind::cpu) return {150e9, 20e9, 5e-6};
-  const bool tensor_cores = device.compute_capability >= 70 && dtype != DType::f32;
-  return {tensor_cores ? 30e12 : 8e12, 400e9, 8e-6};
-}
+constexpr auto kCompute = static_cast<size_t>(Stream::compute);
+// NCCL's kernels take multiprocessors and bandwidth from the work that they overlap.
+constexpr double kCollectiveShare = 0.2;
+constexpr double kSecondsPerCollective = 30e-6;
 
 }  // namespace
 
-DryRunBackend::DryRunBackend(DeviceInfo info) : info_(std::move(info)) {}
+DryRunBackend::DryRunBackend(DeviceInfo info, const Rates& rates) : info_(std::move(info)), rates_(rates) {}
 
 Allocation DryRunBackend::allocate(int64_t, Place) {
   // An address that is offset but never followed.
   return {reinterpret_cast<void*>(std::uintptr_t{1} << 32), [](void*) {}};
 }
 
+// The CPU does one thing at a time.
+void DryRunBackend::select(Stream stream) {
+  selected_ = info_.kind == DeviceKind::cpu ? kCompute : static_cast<size_t>(stream);
+}
+
+std::unique_ptr<Event> DryRunBackend::create_event() { return std::make_unique<TimedEvent>(); }
+
+void DryRunBackend::record(Event& event) { static_cast<TimedEvent&>(event).seconds = clocks_[selected_]; }
+
+void DryRunBackend::wait(Event& event) {
+  clocks_[selected_] = std::max(clocks_[selected_], static_cast<TimedEvent&>(event).seconds);
+}
+
+double DryRunBackend::seconds() const { return std::ranges::max(clocks_); }
+
+void DryRunBackend::occupy(double seconds, double share_of_device) {
+  clocks_[selected_] += seconds;
+  if (selected_ != kCompute) clocks_[kCompute] += share_of_device * seconds;
+}
+
+void DryRunBackend::transfer(Tensor out, Tensor) {
+  occupy(rates_.seconds_per_call + static_cast<double>(out.bytes()) / rates_.host_link_bytes, 0);
+}
+
+void DryRunBackend::charge_collective(int64_t bytes) {
+  if (bytes > 0) occupy(kSecondsPerCollective + static_cast<double>(bytes) / rates_.peer_link_bytes, kCollectiveShare);
+}
+
 void DryRunBackend::charge(const Call& call) {
-  const Rates rates = rates_of(info_, call.dtype);
-  seconds_ += call.flops / rates.flops;
-  seconds_ += rates.seconds_per_call;
+  int64_t bytes = 0;
   for (const auto& tensors : {call.writes, call.reads}) {
-    for (const Tensor& tensor : tensors) seconds_ += static_cast<double>(tensor.bytes()) / rates.bytes_per_second;
+    for (const Tensor& tensor : tensors) bytes += tensor.bytes();
   }
+  double computing = call.flops / rates_.attention_flops;
+  if (call.kind == OperationClass::gemm && call.flops > 0) {
+    computing = call.flops / rates_.gemm_flops *
+                (1 + rates_.idle_outputs / static_cast<double>(call.writes.begin()->elements()));
+  }
+  // The two overlap, but not wholly where they are alike.
+  occupy(rates_.seconds_per_call + std::hypot(computing, static_cast<double>(bytes) / rates_.memory_bytes), 1);
 }
 
 }  // namespace finetune

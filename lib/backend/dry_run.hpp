@@ -1,9 +1,13 @@
-// A back end with no storage that computes nothing. Running the real code on it measures memory, through the arena,
-// and gives a rough time. The time only ranks layouts against each other: it is never shown as a figure.
+// A back end with no storage that computes nothing. Running the real code on it measures memory, through the arena. It
+// also estimates time: each stream has a clock, so a copy or a collective costs only what the work beside it does not
+// hide.
 #pragma once
+
+#include <array>
 
 #include "backend/communicator.hpp"
 #include "backend/observed.hpp"
+#include "backend/rates.hpp"
 
 namespace finetune {
 
@@ -12,10 +16,12 @@ class DryRunBackend final : public ObservedBackend<DryRunBackend> {
   // An arena of this capacity never runs out.
   static constexpr int64_t kUnlimited = int64_t{1} << 60;
 
-  explicit DryRunBackend(DeviceInfo info);
+  explicit DryRunBackend(DeviceInfo info, const Rates& rates = {});
 
-  double cost() const { return seconds_; }
-  void charge_link(int64_t bytes) { seconds_ += static_cast<double>(bytes) / kLinkBytesPerSecond; }
+  // When all the work so far would be done.
+  double seconds() const;
+  // For `bytes` that this rank sends.
+  void charge_collective(int64_t bytes);
 
   const DeviceInfo& info() const override { return info_; }
 
@@ -24,12 +30,12 @@ class DryRunBackend final : public ObservedBackend<DryRunBackend> {
   void upload(Tensor, const void*) override {}
   // Leaves `out` as it was.
   void download(void*, Tensor) override {}
-  void transfer(Tensor out, Tensor) override { charge_link(out.bytes()); }
+  void transfer(Tensor out, Tensor) override;
 
-  void select(Stream) override {}
-  std::unique_ptr<Event> create_event() override { return std::make_unique<Event>(); }
-  void record(Event&) override {}
-  void wait(Event&) override {}
+  void select(Stream stream) override;
+  std::unique_ptr<Event> create_event() override;
+  void record(Event& event) override;
+  void wait(Event& event) override;
   void synchronize() override {}
 
   template <class... Operation>
@@ -38,12 +44,14 @@ class DryRunBackend final : public ObservedBackend<DryRunBackend> {
   }
 
  private:
-  static constexpr double kLinkBytesPerSecond = 8e9;
-
   void charge(const Call& call);
+  // Work on another stream also holds up the compute stream, for this share of its time.
+  void occupy(double seconds, double share_of_device);
 
   DeviceInfo info_;
-  double seconds_ = 0;
+  Rates rates_;
+  std::array<double, 4> clocks_{};
+  size_t selected_ = 0;
 };
 
 // Stands for `size` ranks, and charges `device` for what would cross between them.
@@ -53,9 +61,9 @@ class DryRunCommunicator final : public Communicator {
 
   int rank() const override { return 0; }
   int size() const override { return size_; }
-  void all_reduce(Tensor values) override { device_.charge_link(2 * foreign_bytes(values)); }
-  void reduce_scatter(Tensor values) override { device_.charge_link(foreign_bytes(values)); }
-  void all_gather(Tensor values) override { device_.charge_link(foreign_bytes(values)); }
+  void all_reduce(Tensor values) override { device_.charge_collective(2 * foreign_bytes(values)); }
+  void reduce_scatter(Tensor values) override { device_.charge_collective(foreign_bytes(values)); }
+  void all_gather(Tensor values) override { device_.charge_collective(foreign_bytes(values)); }
   void check_health() override {}
 
  private:

@@ -1,33 +1,14 @@
 #include "devices/hardware.hpp"
 
-#include <fmt/ranges.h>
-#include <strings.h>
-
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include "core/error.hpp"
 #include "core/host.hpp"
+#include "devices/cards.hpp"
 
 namespace finetune {
 namespace {
-
-struct Card {
-  const char* name;
-  int compute_capability;
-  int64_t total_mib;     // as CUDA reports it
-  int64_t capacity_mib;  // less the context and a margin
-};
-
-constexpr std::array<Card, 8> kCards{{{"P100", 60, 16270, 15500},
-                                      {"V100", 70, 16160, 15350},
-                                      {"V100-32GB", 70, 32500, 31700},
-                                      {"T4", 75, 15094, 14300},
-                                      {"A100", 80, 40330, 39500},
-                                      {"A100-80GB", 80, 81050, 80200},
-                                      {"L4", 89, 22470, 21650},
-                                      {"H100", 90, 81000, 80100}}};
 
 constexpr int kMaxCards = 1024;
 
@@ -40,17 +21,19 @@ Hardware on_one_host(DeviceInfo device, int ranks, int64_t capacity) {
 Hardware named_hardware(const std::string& cards) {
   int count = 1;
   const char* name = std::from_chars(cards.data(), cards.data() + cards.size(), count).ptr;
-  if (name != cards.data() && (*name == 'x' || *name == 'X')) ++name;
-  std::vector<std::string> known;
-  for (const Card& card : kCards) {
-    if (strcasecmp(name, card.name) == 0 && count >= 1 && count <= kMaxCards) {
-      const DeviceInfo device{DeviceKind::cuda, card.name, card.total_mib * kMiB, card.compute_capability};
-      return on_one_host(device, count, card.capacity_mib * kMiB);
-    }
-    known.emplace_back(card.name);
+  if (name != cards.data() && (*name == 'x' || *name == 'X')) {
+    ++name;
+  } else {
+    // A name such as 4090 or 24GB starts with digits of its own.
+    count = 1;
+    name = cards.data();
   }
-  throw InputError("--gpus {}: write a count and a card, such as 2xT4. The cards known by name are {}", cards,
-                   fmt::join(known, ", "));
+  const std::optional<DeviceInfo> card = card_named(name);
+  if (card && count >= 1 && count <= kMaxCards) return on_one_host(*card, count, capacity_of_named(*card));
+  throw InputError(
+      "--gpus {}: write a count and a card, such as 2xT4, or for any other card its memory, such as 2x24GB. "
+      "The cards known by name are {}",
+      cards, card_names());
 }
 
 Hardware present_hardware(const DeviceRequest& request) {
@@ -59,7 +42,10 @@ Hardware present_hardware(const DeviceRequest& request) {
   int64_t capacity = INT64_MAX;
   bool integrated = false;
   for (const ChosenDevice& device : devices) {
-    if (device.info.compute_capability < oldest.compute_capability) oldest = device.info;
+    if (device.info.compute_capability < oldest.compute_capability) oldest.name = device.info.name;
+    oldest.compute_capability = std::min(oldest.compute_capability, device.info.compute_capability);
+    oldest.total_bytes = std::min(oldest.total_bytes, device.info.total_bytes);
+    oldest.multiprocessors = std::min(oldest.multiprocessors, device.info.multiprocessors);
     const std::unique_ptr<Backend> opened = open_device(device);
     capacity = std::min(capacity, capacity_of(*opened));
     integrated = integrated || is_integrated(*opened);

@@ -9,7 +9,7 @@ namespace finetune {
 constexpr int64_t kNcclAllowance = 512 * kMiB;
 
 struct Hardware {
-  DeviceInfo device;  // the oldest, where cards differ
+  DeviceInfo device;  // the least in each respect, where cards differ
   int ranks = 1;
   int ranks_per_host = 1;
   int64_t device_capacity = 0;  // what the program may allocate on the device with the least room
@@ -20,7 +20,7 @@ struct Hardware {
   bool device_is_in_ram() const { return integrated || device.kind == DeviceKind::cpu; }
 };
 
-// Cards that need not be present, such as "2xP100", "T4" or "4xA100-80GB".
+// Cards that need not be present, such as "2xP100", "T4", "4xA100-80GB" or "2x24GB".
 Hardware named_hardware(const std::string& cards);
 
 // The devices that a run would take on this machine now.

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/dry_run.hpp"
+#include "devices/cards.hpp"
 
 namespace finetune {
 namespace {
@@ -19,6 +19,7 @@ class Planner {
       : workload_(workload),
         memory_(memory),
         hardware_(hardware),
+        rates_(rates_of(hardware.device, workload.precision)),
         share_(ceil_div(workload.batch_size, hardware.ranks)) {}
 
   Plan choose() const {
@@ -31,11 +32,11 @@ class Planner {
                                [&](const Plan& a, const Plan& b) { return load(a) < load(b); });
     }
     std::erase_if(plans, [](const Plan& plan) { return !plan.fits; });
-    // The cost is too rough to be worth memory for its last percent.
+    // The estimate is too rough to be worth memory for its last two percent.
     const double least = std::min_element(plans.begin(), plans.end(), [](const Plan& a, const Plan& b) {
-                           return a.cost < b.cost;
-                         })->cost;
-    std::erase_if(plans, [&](const Plan& plan) { return plan.cost > 1.01 * least; });
+                           return a.step_seconds < b.step_seconds;
+                         })->step_seconds;
+    std::erase_if(plans, [&](const Plan& plan) { return plan.step_seconds > 1.02 * least; });
     return with_resident_head(*std::min_element(
         plans.begin(), plans.end(), [](const Plan& a, const Plan& b) { return a.device_bytes < b.device_bytes; }));
   }
@@ -99,20 +100,11 @@ class Planner {
   }
 
   Plan dry_run(const Layout& layout) const {
-    DryRunBackend device(hardware_.device);
+    DryRunBackend device(hardware_.device, rates_);
     DryRunCommunicator peers(device, hardware_.ranks);
     Trainer trainer(device, peers, workload_, layout, {DryRunBackend::kUnlimited, DryRunBackend::kUnlimited});
-    const TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload_.sequence_length);
-    const int64_t accumulation_steps = ceil_div(share_, layout.micro_batch_size) - 1;
-    if (accumulation_steps > 0) trainer.accumulate(batch, {}, /*last=*/false);
-    const double accumulation_cost = device.cost();
-    trainer.accumulate(batch, {}, /*last=*/true);
-    trainer.finish_gradient();
-    trainer.update({});
-
-    Plan plan{.layout = layout,
-              .cost = device.cost() + static_cast<double>(accumulation_steps - 1) * accumulation_cost};
-    trainer.evaluate(batch);
+    Plan plan{.layout = layout, .step_seconds = time_full_step(trainer, device, workload_, layout, hardware_.ranks)};
+    trainer.evaluate(TokenBatch::largest(layout.micro_batch_size, workload_.sequence_length));
     if (const int64_t window = workload_.sample_window; window > 0) {
       trainer.generate(window, [&](const GreedyContinuation& model) {
         model(0, std::vector<TokenId>(static_cast<size_t>(window)), {});
@@ -163,10 +155,24 @@ class Planner {
   const Workload& workload_;
   const MemoryConfig& memory_;
   const Hardware& hardware_;
+  Rates rates_;
   int64_t share_;  // the most sequences that a rank has in a step
 };
 
 }  // namespace
+
+double time_full_step(Trainer& trainer, const DryRunBackend& device, const Workload& workload, const Layout& layout,
+                      int ranks) {
+  const TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload.sequence_length);
+  // One micro-batch stands for all before the last.
+  const int64_t earlier = ceil_div(ceil_div(workload.batch_size, ranks), layout.micro_batch_size) - 1;
+  if (earlier > 0) trainer.accumulate(batch, {}, /*last=*/false);
+  const double each_earlier = device.seconds();
+  trainer.accumulate(batch, {}, /*last=*/true);
+  trainer.finish_gradient();
+  trainer.update({});
+  return device.seconds() + static_cast<double>(earlier - 1) * each_earlier;
+}
 
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory) {
   const int64_t shared_ram = hardware.integrated ? hardware.host_capacity : INT64_MAX;

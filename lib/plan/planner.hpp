@@ -1,6 +1,7 @@
 // Chooses a layout by running the real step on the dry-run back end, so there is no formula to drift from the code.
 #pragma once
 
+#include "backend/dry_run.hpp"
 #include "devices/team.hpp"
 #include "train/trainer.hpp"
 
@@ -22,13 +23,17 @@ struct Plan {
   ArenaSizes arenas;         // of one rank
   int64_t device_bytes = 0;  // the arena and `fixed_bytes`
   int64_t host_bytes = 0;    // of all the ranks on a host
-  double cost = 0;           // compares plans; not a time
+  double step_seconds = 0;   // estimated, for full rows
 };
 
 // What a rank allocates on its device outside the arena.
 inline int64_t fixed_bytes(const DeviceInfo& device, int ranks) {
   return workspace_bytes(device) + exchange_bytes(ranks);
 }
+
+// Takes the first step of a `trainer` that works on `device`, with every row full, and returns its time.
+double time_full_step(Trainer& trainer, const DryRunBackend& device, const Workload& workload, const Layout& layout,
+                      int ranks);
 
 // The most that a run may allocate on a device.
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory);

@@ -42,7 +42,6 @@ def test_a_card_sees_what_plan_foretold(finetune, train, card_report, gpus, prec
     assert_kept_to_the_plan(run, card_report.cards_used())
     assert_trained_like_pytorch(finetune, run, precision=precision)
     plan = finetune.json("plan", "--config", run.config, "--gpus", gpus, "--json")
-    # `plan` reads no data, so it allows for rows of full length. The longest of these is.
     assert plan["device_bytes"] == run.summary["planned_bytes"]
 
 

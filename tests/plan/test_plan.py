@@ -117,7 +117,7 @@ def test_frozen_weights_are_held_once_with_no_gradient_or_optimizer_state(finetu
         assert weights < plan(base)["device_bytes"] < weights + GIB
 
 
-@pytest.mark.parametrize("gpus", ["2xP1000", "0xT4", "two"])
+@pytest.mark.parametrize("gpus", ["2xP1000", "0xT4", "two", "2x", "2x0GB", "2x24", "2x24GBx"])
 def test_cards_that_are_not_known(finetune, train, gpus):
     assert "T4" in finetune.run("plan", "--config", train.configure(), "--gpus", gpus, status=2).stderr
 

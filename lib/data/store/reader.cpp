@@ -94,7 +94,8 @@ void require_targets(const DataFiles& files, const Rows& rows) {
 DataCost estimate_data_cost(const std::vector<std::string>& patterns) {
   int64_t bytes = 0;
   for (const std::string& pattern : patterns) bytes += estimate_text_bytes(files_matching(pattern));
-  return {std::min(kRamPerTextByte * bytes, kMaxRamBytes), bytes < kMinCachedBytes ? 0 : kStoredPerTextByte * bytes};
+  return {std::min(kRamPerTextByte * bytes, kMaxRamBytes), bytes < kMinCachedBytes ? 0 : kStoredPerTextByte * bytes,
+          bytes};
 }
 
 }  // namespace finetune

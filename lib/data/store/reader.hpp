@@ -20,6 +20,7 @@ void require_targets(const DataFiles& files, const Rows& rows);
 struct DataCost {
   int64_t ram_bytes = 0;   // of each process
   int64_t disk_bytes = 0;  // in the cache folder
+  int64_t text_bytes = 0;  // in regular files
 };
 
 // What reading them will take, judged by their sizes. Files that are not there yet count as nothing.

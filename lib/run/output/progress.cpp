@@ -1,5 +1,6 @@
 #include "run/output/progress.hpp"
 
+#include <chrono>
 #include <cmath>
 
 #include "core/log.hpp"
@@ -22,7 +23,9 @@ void Progress::add_step(const StepMetrics& metrics) {
   if (logs_) logs_->add_step(record_);
 
   const int64_t steps = record_.total_steps;
-  const double left = seconds_ / static_cast<double>(metrics.step) * static_cast<double>(steps - metrics.step);
+  pace_.add_step(metrics.seconds,
+                 std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
+  const double left = pace_.seconds_for(steps - metrics.step);
   const std::string line =
       fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} left", metrics.step, steps, metrics.loss,
                   format_count(std::llround(static_cast<double>(tokens_) / seconds_)), format_duration(left));

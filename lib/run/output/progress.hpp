@@ -1,6 +1,7 @@
 // A run's record so far, and the places that show it: the terminal, metrics.jsonl, the report and TensorBoard.
 #pragma once
 
+#include "run/output/pace.hpp"
 #include "run/output/run_logs.hpp"
 
 namespace finetune {
@@ -20,6 +21,7 @@ class Progress {
  private:
   RunRecord record_;
   std::optional<RunLogs> logs_;
+  Pace pace_;
   int64_t tokens_ = 0;
   double seconds_ = 0;
 };

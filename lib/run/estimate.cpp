@@ -1,0 +1,61 @@
+#include "run/estimate.hpp"
+
+#include <cmath>
+
+#include "core/wording.hpp"
+#include "devices/cards.hpp"
+#include "devices/cpu_rates.hpp"
+
+namespace finetune {
+namespace {
+
+constexpr int64_t kSampledSteps = 16;
+
+Course course_of(Corpus& corpus, const TrainingConfig& training) {
+  const int64_t steps = corpus.total_steps();
+  Course course{.steps = steps};
+  const int64_t sampled = std::min(steps, kSampledSteps);
+  for (int64_t i = 0; i < sampled; ++i) course.typical_batches.push_back(corpus.batches().at(1 + i * steps / sampled));
+  if (training.eval_every == 0) return course;
+  // Their tokens are taken to be in the same proportion to their targets as the training rows' are.
+  const Rows& rows = corpus.rows();
+  const double tokens_per_target = static_cast<double>(rows.tokens()) / static_cast<double>(rows.targets());
+  const int64_t evaluations = 1 + ceil_div(steps, training.eval_every);
+  course.held_out_tokens =
+      std::llround(tokens_per_target * static_cast<double>(corpus.held_out().targets() * evaluations));
+  return course;
+}
+
+// More digits would claim too much.
+int64_t two_digits(double value) {
+  const double unit = std::pow(10, std::max(0.0, std::floor(std::log10(value)) - 1));
+  return std::llround(std::round(value / unit) * unit);
+}
+
+}  // namespace
+
+RunEstimate estimate_run(const TrainingConfig& training, Corpus* corpus, const Workload& workload, const Layout& layout,
+                         const Hardware& hardware) {
+  const DeviceInfo& device = hardware.device;
+  const bool on_cpu = device.kind == DeviceKind::cpu;
+  const Rates rates = on_cpu ? measure_cpu_rates(device, workload.precision) : rates_of(device, workload.precision);
+  const Course course = corpus != nullptr ? course_of(*corpus, training) : Course{.steps = training.steps};
+  return {
+      course.steps, estimate_duration(workload, layout, hardware, rates, course),
+      fmt::format("{} and {}",
+                  on_cpu ? "this CPU's speed just now" : fmt::format("the {}'s specifications", nearest_card(device)),
+                  corpus != nullptr ? "the rows of data.train" : "full rows")};
+}
+
+std::string describe_estimate(const RunEstimate& estimate) {
+  const auto& [tokens_per_second, seconds] = estimate.duration;
+  const std::string rate =
+      tokens_per_second < 10 ? fmt::format("{:.2g}", tokens_per_second) : format_count(two_digits(tokens_per_second));
+  const std::string length = estimate.steps && seconds
+                                 ? fmt::format("so {} {} about {}", format_count(*estimate.steps, "step"),
+                                               *estimate.steps == 1 ? "takes" : "take", format_duration(*seconds))
+                                 : "but the number of steps needs the data or training.steps";
+  return fmt::format("Estimated from {}: about {} target tokens/s, {}.", estimate.basis, rate, length);
+}
+
+}  // namespace finetune
