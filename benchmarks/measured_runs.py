@@ -35,8 +35,9 @@ def argument_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def measure(command: Sequence[str | Path], quiet: bool = False) -> Finished:
+def measure(command: Sequence[str | Path], quiet: bool = False, also_fine: int = 0) -> Finished:
     """Runs the command to its end, or exits if it fails. `quiet` holds its stderr back unless it does.
+    The status `also_fine` is no failure.
 
     A child's peak starts at its parent's, so the caller must not have loaded anything large, such as PyTorch.
     """
@@ -46,18 +47,22 @@ def measure(command: Sequence[str | Path], quiet: bool = False) -> Finished:
             stdout = process.stdout.read()
             _, status, usage = os.wait4(process.pid, 0)
             process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
+        if process.returncode not in (0, also_fine):
             log.seek(0)
             sys.exit(f"{log.read()}{' '.join(map(str, command))} exited {process.returncode}")
     return Finished(stdout, usage.ru_maxrss * 1024)
 
 
-def train(finetune: Path, config: dict[str, Any], output: Path, quiet: bool = False) -> Training:
+def write_config(config: dict[str, Any], output: Path) -> Path:
     path = output.with_suffix(".json")
     # Checkpoints would only cost time and disk.
     training = {"save_minutes": 0, **config.get("training", {})}
     path.write_text(json.dumps({**config, "training": training, "output": output}, default=str))
-    finished = measure([finetune, "--config", path], quiet)
+    return path
+
+
+def train(finetune: Path, config: dict[str, Any], output: Path, quiet: bool = False) -> Training:
+    finished = measure([finetune, "--config", write_config(config, output)], quiet)
     metrics = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
     return Training(metrics, json.loads((output / "summary.json").read_text()), finished.peak_resident_bytes)
 

@@ -6,6 +6,10 @@ usage: pytorch_side.py train RUN_JSON               time the steps of a finetune
        pytorch_side.py loss MODEL RUN_JSON          the loss of that config's first batch under the weights in MODEL
 """
 
+import contextlib
+import gc
+import importlib.util
+import itertools
 import json
 import sys
 import time
@@ -42,40 +46,95 @@ def report(device: str, steps: list[dict[str, float]]) -> dict[str, Any]:
     }
 
 
+def dtype_of(config: dict[str, Any]) -> Any:
+    named = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+    return named.get(config["precision"], half_precision(config["device"]))
+
+
+def quantise_blocks(model: Any, dtype: Any) -> None:
+    """Gives each linear layer but the head to bitsandbytes, which rounds it to NF4 when it moves to a device."""
+    import bitsandbytes
+
+    for name, layer in list(model.named_modules()):
+        if isinstance(layer, torch.nn.Linear) and layer is not model.get_output_embeddings():
+            narrow = bitsandbytes.nn.Linear4bit(
+                layer.in_features, layer.out_features, layer.bias is not None, dtype, quant_type="nf4", device="meta"
+            )
+            narrow.weight = bitsandbytes.nn.Params4bit(layer.weight.data, requires_grad=False, quant_type="nf4")
+            narrow.bias = layer.bias
+            model.set_submodule(name, narrow)
+    model.is_loaded_in_4bit = True
+
+
 def build(config: dict[str, Any]) -> Any:
+    """Trained weights are fp32, and frozen ones have the run's precision."""
+    lora = config.get("lora")
     shape = transformers.AutoConfig.from_pretrained(config["model"], use_cache=False)
-    model = transformers.AutoModelForCausalLM.from_config(shape, attn_implementation="sdpa", dtype=torch.float32)
-    if lora := config.get("lora"):
+    quantised = lora is not None and lora.get("base") == "nf4"
+    with torch.device("cpu" if quantised else config["device"]):
+        dtype = dtype_of(config) if lora else torch.float32
+        model = transformers.AutoModelForCausalLM.from_config(shape, dtype=dtype)
+    if quantised:
+        quantise_blocks(model, dtype)
+    model.to(config["device"])
+    if lora:
         import peft
 
         settings = peft.LoraConfig(r=lora["rank"], lora_alpha=lora["alpha"], target_modules="all-linear")
         model = peft.get_peft_model(model, settings)
-    return model.to(config["device"]).train()
+    return model.train()
 
 
-def train(config: dict[str, Any], compiled: bool) -> dict[str, Any]:
-    """PyTorch's best ordinary settings: SDPA, fused AdamW, no KV cache, and autocast on a card."""
-    device, half = config["device"], half_precision(config["device"])
-    torch.set_num_threads(config["threads"])
+def take_steps(config: dict[str, Any], compiled: bool, rows_at_once: int, recompute: bool) -> list[dict[str, float]]:
+    """PyTorch's best ordinary settings: SDPA where the model has it, fused AdamW, no KV cache, and autocast."""
+    device, dtype = config["device"], dtype_of(config)
     model = build(config)
+    if recompute:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=config["optimizer"]["learning_rate"], fused=True)
-    scaler = torch.amp.GradScaler(device, enabled=half == torch.float16)
+    scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
     forward = torch.compile(model) if compiled else model
     steps = []
     for ids, labels in read_batches(config):
         started = time.perf_counter()
-        with torch.autocast(device, half, enabled=device == "cuda"):
-            loss = forward(input_ids=ids.to(device), labels=labels.to(device)).loss
-        scaler.scale(loss).backward()
+        targets = int((labels[:, 1:] != -100).sum())
+        for some_ids, some_labels in zip(ids.split(rows_at_once), labels.split(rows_at_once), strict=True):
+            share = int((some_labels[:, 1:] != -100).sum()) / targets
+            with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+                loss = share * forward(input_ids=some_ids.to(device), labels=some_labels.to(device)).loss
+            scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(trained, config["optimizer"]["clip_norm"])
         scaler.step(optimizer)
         scaler.update()
         optimizer.zero_grad()
         loss.item()  # Waits for the card, as logging a step does.
-        steps.append({"seconds": time.perf_counter() - started, "tokens": int((labels[:, 1:] != -100).sum())})
-    return report(device, steps)
+        steps.append({"seconds": time.perf_counter() - started, "tokens": targets})
+    return steps
+
+
+def train(config: dict[str, Any], compiled: bool) -> dict[str, Any]:
+    """As a user would, it halves the micro-batch until the run fits, and only then tries activation checkpointing."""
+    device, batch = config["device"], config["training"]["batch_size"]
+    torch.set_num_threads(config["threads"])
+    if config.get("lora", {}).get("base") == "nf4" and not importlib.util.find_spec("bitsandbytes"):
+        return {"cannot": "bitsandbytes is not installed"}
+    if device == "cuda" and (limit := config.get("memory", {}).get("limit_gib")):
+        torch.cuda.set_per_process_memory_fraction(min(1.0, limit * 2**30 / torch.cuda.mem_get_info()[1]))
+    # CTRL has no activation checkpointing in transformers.
+    is_ctrl = transformers.AutoConfig.from_pretrained(config["model"]).model_type == "ctrl"
+    sizes = [batch >> halvings for halvings in range(batch.bit_length())]
+    for recompute, rows_at_once in itertools.product([False] if is_ctrl else [False, True], sizes):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            result = report(device, take_steps(config, compiled, rows_at_once, recompute))
+            result["about"] += f", micro-batch {rows_at_once}" + (", recomputed" if recompute else "")
+            return result
+        torch.compiler.reset()
+        gc.collect()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    return {"cannot": "it runs out of memory"}
 
 
 def decode(folder: str, device: str, tokens: int) -> dict[str, Any]:

@@ -1,9 +1,22 @@
 """Runs finetune and its rivals in turn on the same model, batch and device, and prints the medians and their ratios.
 
-  train      GPT-2 124M, every weight, 4 x 256 tokens, against PyTorch
-  lora       SmolLM2-135M, LoRA on 8 chat rows of mixed length, against PEFT with padding
-  decode     GPT-2 124M, 128 new tokens, against transformers
-  decode16   SmolLM2-135M from 16-bit weights, against llama.cpp at f16 (CPU only)
+On the CPU:
+  train        GPT-2 124M, every weight, 4 x 256 tokens, against PyTorch
+  train-bf16   the same in bf16, against PyTorch's autocast; only on a processor with bf16 instructions
+  lora         SmolLM2-135M, LoRA on 8 chat rows of mixed length, against PEFT with padding
+  decode       GPT-2 124M, 128 new tokens, against transformers
+  decode16     SmolLM2-135M from 16-bit weights, against llama.cpp at f16
+
+With --device cuda, decode and these, against PyTorch eager and torch.compile:
+  gpt2         GPT-2 124M, every weight, 32 x 1,024 tokens
+  gpt2-xl      GPT-2 XL, every weight, 16 x 1,024
+  qwen         Qwen2.5 1.5B, every weight, 64 x 1,024
+  qwen-long    the same at 2 x 8,192
+  qwen-lora    the same with LoRA at 2 x 512
+  llama-lora   Llama 3 8B, LoRA, 8 x 2,048
+  llama-qlora  the same with QLoRA in fp16 and 14 GiB; PyTorch needs bitsandbytes
+  ctrl         CTRL, every weight in fp16, 8 x 256
+  ctrl-14gib   the same in 14 GiB
 
 Run it with a Python that has requirements/reference.txt.
 """
@@ -21,7 +34,7 @@ from pathlib import Path
 from typing import Any
 
 import workloads
-from measured_runs import GIB, argument_parser, measure, processor, train
+from measured_runs import GIB, argument_parser, measure, processor, train, write_config
 
 NEW_TOKENS = 128
 
@@ -36,10 +49,24 @@ class Turn:
 Sides = dict[str, Callable[[], Turn]]
 
 
+class CannotRun(Exception):
+    """A side has no way to run a case, such as for want of memory."""
+
+
 def pytorch(*arguments: str | Path) -> tuple[dict[str, Any], int]:
     finished = measure([sys.executable, Path(__file__).with_name("pytorch_side.py"), *arguments], quiet=True)
-    report: dict[str, Any] = json.loads(finished.stdout)
+    report: dict[str, Any] = json.loads(finished.stdout.splitlines()[-1])
+    if "cannot" in report:
+        raise CannotRun(report["cannot"])
     return report, report["device_bytes"] or finished.peak_resident_bytes
+
+
+def plan(finetune: Path, config: dict[str, Any], output: Path) -> dict[str, Any]:
+    finished = measure([finetune, "plan", "--config", write_config(config, output), "--json"], quiet=True, also_fine=3)
+    report: dict[str, Any] = json.loads(finished.stdout)
+    if not report["fits"]:
+        raise CannotRun(report["remedy"])
+    return report
 
 
 def rate(steps: list[dict[str, Any]]) -> float:
@@ -50,17 +77,20 @@ def training_sides(
     make: Callable[[Path, str, int], dict[str, Any]], options: argparse.Namespace, folder: Path
 ) -> Sides:
     on_card = options.device == "cuda"
-    warm_up, timed = (10, options.steps or 30) if on_card else (1, options.steps or 3)
+    warm_up, timed = (3, options.steps or 10) if on_card else (1, options.steps or 3)
+    if options.small and isinstance(make, workloads.FullRows):
+        make = make.shrunk()
     config, output = make(folder, options.device, warm_up + timed), folder / "run"
 
     def ours() -> Turn:
+        note = f"plan estimated {plan(options.finetune, config, output)['tokens_per_second']:.0f}"
         # On the CPU, timing each operation costs nothing.
-        run = train(options.finetune, config | {"profile": not on_card}, output, quiet=True)
+        run = train(options.finetune, config | {"profile": options.profile or not on_card}, output, quiet=True)
         shutil.rmtree(output)
-        note = ""
         if profile := run.summary.get("profile"):
-            share = profile["seconds"]["matmul"] / run.summary["seconds"]
-            note = f"{share:.0%} of the time in oneDNN's products, at {profile['matmul_gflops']:.0f} GFLOPS"
+            longest = sorted(profile["seconds"].items(), key=lambda item: -item[1])[: 8 if options.profile else 1]
+            note += "".join(f"; {name} {seconds / run.summary['seconds']:.0%}" for name, seconds in longest)
+            note += f"; GEMMs at {profile['matmul_gflops']:.0f} GFLOPS"
         peak = run.summary["peak_bytes"] if on_card else run.peak_resident_bytes
         return Turn(rate(run.metrics[warm_up:]), peak, note)
 
@@ -109,26 +139,42 @@ def narrow_decoding_sides(options: argparse.Namespace, folder: Path) -> Sides:
     return {"finetune": partial(our_decoding, options, model), "llama.cpp": theirs}
 
 
-CASES: dict[str, Callable[[argparse.Namespace, Path], Sides]] = {
-    "train": partial(training_sides, workloads.full_training),
+def bf16_sides(options: argparse.Namespace, folder: Path) -> Sides:
+    if not options.small and "_bf16" not in Path("/proc/cpuinfo").read_text():
+        print("skipped: this processor has neither AVX512-BF16 nor AMX")
+        return {}
+    return training_sides(workloads.FullRows(workloads.GPT2, 4, 256, {"precision": "bf16"}), options, folder)
+
+
+Cases = dict[str, Callable[[argparse.Namespace, Path], Sides]]
+CPU_CASES: Cases = {
+    "train": partial(training_sides, workloads.FullRows(workloads.GPT2, 4, 256)),
+    "train-bf16": bf16_sides,
     "lora": partial(training_sides, workloads.lora_on_chats),
     "decode": decoding_sides,
     "decode16": narrow_decoding_sides,
 }
+CARD_CASES: Cases = {name: partial(training_sides, case) for name, case in workloads.CARD_CASES.items()}
+CASES = CPU_CASES | CARD_CASES
 
 
 def compare(sides: Sides, rounds: int) -> None:
-    results = [{name: side() for name, side in sides.items()} for _ in range(rounds)]
+    results: dict[str, list[Turn]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name in list(results):
+            try:
+                results[name].append(sides[name]())
+            except CannotRun as reason:
+                print(f"{name} cannot run this: {reason}", flush=True)
+                del results[name]
     print(f"{'':15}{'tokens/s':>10}{'peak GiB':>10}{'our speed':>11}{'our memory':>12}")
-    for name in sides:
-        turns = [(result["finetune"], result[name]) for result in results]
-        speed = statistics.median(theirs.tokens_per_second for _, theirs in turns)
-        faster = statistics.median(ours.tokens_per_second / theirs.tokens_per_second for ours, theirs in turns)
-        peak = statistics.median(theirs.peak_bytes or float("nan") for _, theirs in turns)
-        smaller = statistics.median(ours.peak_bytes or float("nan") for ours, _ in turns) / peak
-        print(
-            f"{name:15}{speed:10.1f}{peak / GIB:10.2f}{faster:10.2f}x{smaller:11.2f}x  {turns[-1][1].note}", flush=True
-        )
+    ours = results.get("finetune", [Turn(float("nan"), None)] * rounds)
+    for name, theirs in results.items():
+        speed = statistics.median(turn.tokens_per_second for turn in theirs)
+        faster = statistics.median(a.tokens_per_second / b.tokens_per_second for a, b in zip(ours, theirs, strict=True))
+        peak = statistics.median(turn.peak_bytes or float("nan") for turn in theirs)
+        smaller = statistics.median(turn.peak_bytes or float("nan") for turn in ours) / peak
+        print(f"{name:15}{speed:10.1f}{peak / GIB:10.2f}{faster:10.2f}x{smaller:11.2f}x  {theirs[-1].note}", flush=True)
 
 
 def main() -> None:
@@ -136,12 +182,14 @@ def main() -> None:
     parser.add_argument("--only", choices=CASES, action="append", help="may be repeated")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=3, help="turns that each side takes")
-    parser.add_argument("--steps", type=int, help="timed steps in a turn (default: 3 on the CPU, 30 on a card)")
+    parser.add_argument("--steps", type=int, help="timed steps in a turn (default: 3 on the CPU, 10 on a card)")
     parser.add_argument("--no-compile", dest="compile", action="store_false", help="leave out torch.compile")
     parser.add_argument("--llama-bench", type=Path, help="llama.cpp's program, built for this processor")
+    parser.add_argument("--profile", action="store_true", help="list our operations by time, which slows a card down")
+    parser.add_argument("--small", action="store_true", help="toy sizes, to try the benchmark itself")
     options = parser.parse_args()
     print(f"{processor()}. Memory is {'resident' if options.device == 'cpu' else 'allocated on the card'}.")
-    for name in options.only or CASES:
+    for name in options.only or (CPU_CASES if options.device == "cpu" else [*CARD_CASES, "decode"]):
         print(f"\n{name}", flush=True)
         with tempfile.TemporaryDirectory() as scratch:
             if sides := CASES[name](options, Path(scratch)):

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,37 @@ SMOLLM2 = {
     "tie_word_embeddings": True,
     "torch_dtype": "bfloat16",
 }
+GPT2_XL = GPT2 | {"n_layer": 48, "n_embd": 1600, "n_head": 25}
+CTRL = {
+    "model_type": "ctrl",
+    "n_layer": 48,
+    "n_embd": 1280,
+    "n_head": 16,
+    "dff": 8192,
+    "vocab_size": 246534,
+} | NO_DROPOUT
+QWEN = {
+    "model_type": "qwen2",
+    "num_hidden_layers": 28,
+    "hidden_size": 1536,
+    "intermediate_size": 8960,
+    "num_attention_heads": 12,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32768,
+    "vocab_size": 151936,
+    "tie_word_embeddings": True,
+    "torch_dtype": "bfloat16",
+}
+LLAMA_8B = QWEN | {
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "tie_word_embeddings": False,
+}
 THREADS = len(os.sched_getaffinity(0))
 
 
@@ -34,14 +66,46 @@ def run_config(folder: Path, shape: dict[str, Any], device: str, steps: int, bat
         "device": device,
         "gpus": 1,
         "threads": THREADS,
+        "precision": "fp32" if device == "cpu" else "auto",
         "training": {"steps": steps, "batch_size": batch},
         "optimizer": {"learning_rate": 1e-4, "clip_norm": 1.0, "schedule": "constant"},
     }
 
 
-def full_training(folder: Path, device: str, steps: int) -> dict[str, Any]:
-    data = random_rows(folder / "rows.jsonl", steps * 4, 256, 50257)
-    return run_config(folder, GPT2, device, steps, batch=4) | {"data": data}
+@dataclass(frozen=True)
+class FullRows:
+    """Training on a batch of equally long rows, in which every token is a target."""
+
+    shape: dict[str, Any]
+    rows: int
+    length: int
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, folder: Path, device: str, steps: int) -> dict[str, Any]:
+        data = random_rows(folder / "rows.jsonl", steps * self.rows, self.length, self.shape["vocab_size"])
+        return run_config(folder, self.shape, device, steps, self.rows) | {"data": data} | self.settings
+
+    def shrunk(self) -> "FullRows":
+        """The same case on a toy, to try the benchmark itself."""
+        toy = {"n_layer": 1, "num_hidden_layers": 1, "n_embd": 64, "hidden_size": 64, "n_head": 2, "vocab_size": 256}
+        toy |= {"num_attention_heads": 2, "num_key_value_heads": 1, "dff": 64, "intermediate_size": 64}
+        return FullRows({key: toy.get(key, value) for key, value in self.shape.items()}, 2, 16, self.settings)
+
+
+LORA = {"rank": 16, "alpha": 32}
+LIKE_A_T4: dict[str, Any] = {"precision": "fp16", "memory": {"limit_gib": 14}}
+# With no precision, a case runs in bf16 from Ampere on and in fp16 before.
+CARD_CASES = {
+    "gpt2": FullRows(GPT2, 32, 1024),
+    "gpt2-xl": FullRows(GPT2_XL, 16, 1024),
+    "qwen": FullRows(QWEN, 64, 1024),
+    "qwen-long": FullRows(QWEN, 2, 8192),
+    "qwen-lora": FullRows(QWEN, 2, 512, {"lora": LORA}),
+    "llama-lora": FullRows(LLAMA_8B, 8, 2048, {"lora": LORA}),
+    "llama-qlora": FullRows(LLAMA_8B, 8, 2048, LIKE_A_T4 | {"lora": LORA | {"base": "nf4"}}),
+    "ctrl": FullRows(CTRL, 8, 256, {"precision": "fp16"}),
+    "ctrl-14gib": FullRows(CTRL, 8, 256, LIKE_A_T4),
+}
 
 
 def lora_on_chats(folder: Path, device: str, steps: int) -> dict[str, Any]:
@@ -54,7 +118,7 @@ def lora_on_chats(folder: Path, device: str, steps: int) -> dict[str, Any]:
             print(json.dumps({"input_ids": ids, "labels": [-100] * question + ids[question:]}), file=rows)
     data = {"train": folder / "rows.jsonl", "shuffle": False, "packing": False, "eval_fraction": 0}
     config = run_config(folder, SMOLLM2, device, steps, batch=8)
-    return config | {"data": data | {"sequence_length": 512}, "lora": {"rank": 16, "alpha": 32}}
+    return config | {"data": data | {"sequence_length": 512}, "lora": LORA}
 
 
 def random_model(finetune: Path, folder: Path, shape: dict[str, Any]) -> Path:

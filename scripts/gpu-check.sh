@@ -5,12 +5,14 @@
 # usage: scripts/gpu-check.sh [--build DIR] [--report FILE] [--small]
 #        scripts/gpu-check.sh [--build DIR] --bundle DIR
 #        scripts/gpu-check.sh [--build DIR] --pytest [ARGUMENT...]
+#        scripts/gpu-check.sh [--build DIR] --speed [ARGUMENT...]
 #
 #   --build DIR    what scripts/build.sh --tests built (default: build, or else build-cuda12)
 #   --report FILE  default: gpu-check.txt
 #   --small        tiny models and no benchmark, for the virtual GPU
 #   --bundle DIR   run nothing, but make a folder whose copy of this script needs only the driver and the CUDA libraries
 #   --pytest       run instead the tests of the program that use cards. In a bundle this needs python3 with numpy
+#   --speed        run instead benchmarks/speed.py --device cuda, which needs python3 with PyTorch, transformers and PEFT
 #
 # The exit status is 0 when every check that could run passed, 1 when one failed, and 2 when none could start.
 set -euo pipefail
@@ -24,7 +26,7 @@ source "$root/scripts/lib/gpu_runs.sh"
 # Seconds for all the checks together, which leaves time to stop the last one.
 readonly budget=450
 
-build='' report=gpu-check.txt small=false bundle='' pytest=false
+build='' report=gpu-check.txt small=false bundle='' pytest=false speed=false
 while (($#)); do
   case $1 in
     --build | --report | --bundle)
@@ -34,6 +36,7 @@ while (($#)); do
       ;;
     --small) small=true ;;
     --pytest) pytest=true && shift && break ;;
+    --speed) speed=true && shift && break ;;
     -h | --help) usage && exit ;;
     *) die "unknown argument $1; see --help" ;;
   esac
@@ -59,6 +62,10 @@ if [[ -n $bundle ]]; then
 fi
 if $pytest; then
   run_pytest "$build" "$@"
+  exit
+fi
+if $speed; then
+  python3 "$root/benchmarks/speed.py" --finetune "$build/finetune" --device cuda "$@"
   exit
 fi
 : >"$report" || die "choose another place for the report with --report"
@@ -151,7 +158,7 @@ elif ! timeout 20 python3 -c 'import torch, transformers; assert torch.cuda.is_a
   skip "against PyTorch" "python3 has no PyTorch for CUDA, or no transformers"
 else
   check "against PyTorch" 150 within_limit python3 "$root/benchmarks/speed.py" --finetune "$build/finetune" \
-    --device cuda --rounds 1 --only train --only decode --no-compile
+    --device cuda --rounds 1 --only gpt2 --only decode --no-compile
 fi
 
 {
