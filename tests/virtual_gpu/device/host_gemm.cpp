@@ -28,22 +28,28 @@ Sgemm* load_sgemm() {
   fault("cuBLAS needs a host BLAS: install the packages in tests/virtual_gpu/apt-packages.txt");
 }
 
-// A matrix as floats: itself if it already is, else a dense copy.
+// A matrix as floats: itself if it already is, else a dense copy. So is one with elements too far apart for the 32-bit
+// offsets of OpenBLAS's AVX-512 kernels.
 class AsFloats {
  public:
-  AsFloats(const HostMatrix& matrix, bool read) : matrix_(matrix) {
-    if (matrix.element == Element::kFloat) return;
+  AsFloats(const HostMatrix& matrix, bool read)
+      : matrix_(matrix),
+        in_place_(matrix.element == Element::kFloat && int64_t{matrix.leading} * matrix.columns < kFarElements) {
+    if (in_place_) return;
     copy_.resize(static_cast<size_t>(matrix.rows) * matrix.columns);
     if (!read) return;
+    if (matrix.element == Element::kFloat) pair_up<float>([](float& stored, float& value) { value = stored; });
     if (matrix.element == Element::kHalf) pair_up([](uint16_t& stored, float& value) { value = Half::widen(stored); });
     if (matrix.element == Element::kBFloat)
       pair_up([](uint16_t& stored, float& value) { value = BFloat::widen(stored); });
   }
 
-  float* data() { return matrix_.element == Element::kFloat ? reinterpret_cast<float*>(matrix_.data) : copy_.data(); }
-  int leading() const { return matrix_.element == Element::kFloat ? matrix_.leading : std::max(1, matrix_.rows); }
+  float* data() { return in_place_ ? reinterpret_cast<float*>(matrix_.data) : copy_.data(); }
+  int leading() const { return in_place_ ? matrix_.leading : std::max(1, matrix_.rows); }
 
   void write_back() {
+    if (in_place_) return;
+    if (matrix_.element == Element::kFloat) pair_up<float>([](float& stored, float& value) { stored = value; });
     if (matrix_.element == Element::kHalf)
       pair_up([](uint16_t& stored, float& value) { stored = Half::narrow(value); });
     if (matrix_.element == Element::kBFloat)
@@ -51,17 +57,20 @@ class AsFloats {
   }
 
  private:
-  template <class Visit>
+  template <class Stored = uint16_t, class Visit>
   void pair_up(Visit visit) {
     const size_t rows = matrix_.rows;
     for (size_t column = 0; column < static_cast<size_t>(matrix_.columns); ++column) {
-      uint16_t* stored = reinterpret_cast<uint16_t*>(matrix_.data) + column * matrix_.leading;
+      Stored* stored = reinterpret_cast<Stored*>(matrix_.data) + column * matrix_.leading;
       float* values = copy_.data() + column * rows;
       for (size_t row = 0; row < rows; ++row) visit(stored[row], values[row]);
     }
   }
 
+  static constexpr int64_t kFarElements = int64_t{1} << 28;
+
   HostMatrix matrix_;
+  bool in_place_;
   std::vector<float> copy_;
 };
 
