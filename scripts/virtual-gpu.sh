@@ -12,6 +12,8 @@
 #   --counters FILE       the same, with each kernel's instructions, memory traffic and bank conflicts
 #   --driver VERSION      the newest CUDA that the driver supports, such as 11.2 (default 13.0), or none
 #   --fail-allocation N   the Nth device allocation of each process finds no memory
+#   --host-gib N          /proc/meminfo says that so much RAM is free
+#   --pinned-mib N        each process can pin only so much host memory
 #   --hang-collective N   the Nth collective of each communicator never finishes
 #   --hang-p2p            no collective finishes unless NCCL_P2P_DISABLE=1
 #   --peer-wait SECONDS   how long a collective waits for the other ranks before it stalls its stream (default 600)
@@ -31,6 +33,7 @@ require() { [[ $2 =~ ^($3)$ ]] || die "$1 takes $4, not '$2'"; }
 export VIRTUAL_GPU_CARDS=T4 VIRTUAL_GPU_FAST=0 VIRTUAL_GPU_NO_EXECUTE=0 VIRTUAL_GPU_HANG_P2P=0
 export VIRTUAL_GPU_REPORT='' VIRTUAL_GPU_COUNTERS='' VIRTUAL_GPU_DRIVER='' VIRTUAL_GPU_PEER_WAIT=''
 export VIRTUAL_GPU_FAIL_ALLOCATION='' VIRTUAL_GPU_HANG_COLLECTIVE='' VIRTUAL_GPU_NO_EPILOGUES=0 VIRTUAL_GPU_WRONG=''
+export VIRTUAL_GPU_HOST_GIB='' VIRTUAL_GPU_PINNED_MIB=''
 card='([0-9]+x)?(K80|P100|V100|T4|A100|Orin|L4|H100)'
 while (($#)); do
   option=$1 value=${2:-}
@@ -64,7 +67,7 @@ while (($#)); do
       VIRTUAL_GPU_DRIVER=$((${value%.*} * 1000 + ${value#*.} * 10))
       shift
       ;;
-    --fail-allocation | --hang-collective | --peer-wait)
+    --fail-allocation | --host-gib | --pinned-mib | --hang-collective | --peer-wait)
       require "$option" "$value" '[1-9][0-9]*' "a positive number"
       name=${option#--} name=${name^^}
       export "VIRTUAL_GPU_${name//-/_}=$value"

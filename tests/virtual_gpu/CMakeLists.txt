@@ -49,7 +49,7 @@ set(hot_sources
     ptx/syntax.cpp ptx/warp.cpp)
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O3)
 add_library(virtual_gpu SHARED ${hot_sources}
-    api/cublas.cpp api/cublas_lt.cpp api/gemm.cpp api/nccl.cpp
+    api/cublas.cpp api/cublas_lt.cpp api/gemm.cpp api/host_ram.cpp api/nccl.cpp
     api/runtime_copies.cpp api/runtime_device.cpp api/runtime_launch.cpp
     api/runtime_memory.cpp api/runtime_streams.cpp
     common/cards.cpp common/fault.cpp common/settings.cpp

@@ -1,5 +1,6 @@
 // The runtime's calls that allocate and free.
 #include <algorithm>
+#include <thread>
 
 #include "api/runtime.hpp"
 #include "common/fault.hpp"
@@ -46,6 +47,19 @@ cudaError_t release_host(const char* call, void* pointer, Allocation::Kind kind)
     machine->memory.release(call, pointer, kind);
     return cudaSuccess;
   });
+}
+
+// Under --no-execute nothing depends on what is in it, and a run for a larger host would fill this one.
+constexpr size_t kForgetfulBytes = 4096 * kMiB;
+
+void keep_forgetting(std::byte* pinned, size_t bytes) {
+  for (;;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(250));
+    const MachineLock machine;
+    const Allocation* allocation = machine->memory.find(Range::of(pinned, bytes), Memory::kAnyDevice);
+    if (allocation == nullptr || allocation->kind != Allocation::kPinned) return;
+    zero_sparsely(pinned, bytes);
+  }
 }
 
 }  // namespace
@@ -104,10 +118,15 @@ cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned /*flags*/) {
   return runtime_call([&](MachineLock& machine) {
     *pointer = nullptr;
     if (bytes == 0) return cudaSuccess;
+    const size_t pinned = machine->memory.pinned_bytes() + bytes;
+    if (settings().pinned_mib > 0 && pinned > settings().pinned_mib * kMiB) return cudaErrorMemoryAllocation;
+    machine->pinned_peak_bytes = std::max(machine->pinned_peak_bytes, pinned);
     const Allocation* allocation =
         machine->memory.allocate(Allocation::kPinned, current_device(), bytes, settings().execute);
     if (allocation == nullptr) return cudaErrorMemoryAllocation;
     *pointer = allocation->storage;
+    if (!settings().execute && bytes > kForgetfulBytes)
+      std::thread(keep_forgetting, allocation->storage, bytes).detach();
     return cudaSuccess;
   });
 }

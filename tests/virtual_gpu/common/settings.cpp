@@ -77,6 +77,7 @@ Settings read_settings() {
   read.driver_version = static_cast<int>(number_variable("VIRTUAL_GPU_DRIVER", 13000));
   read.failing_allocation = number_variable("VIRTUAL_GPU_FAIL_ALLOCATION", 0);
   read.hanging_collective = number_variable("VIRTUAL_GPU_HANG_COLLECTIVE", 0);
+  read.pinned_mib = static_cast<size_t>(number_variable("VIRTUAL_GPU_PINNED_MIB", 0));
   read.peer_to_peer_hangs = number_variable("VIRTUAL_GPU_HANG_P2P", 0) != 0 && variable("NCCL_P2P_DISABLE") != "1";
   read.peer_wait_seconds = number_variable("VIRTUAL_GPU_PEER_WAIT", 600);
   return read;

@@ -27,6 +27,7 @@ struct Settings {
   int driver_version = 0;          // As cudaDriverGetVersion gives it.
   int64_t failing_allocation = 0;  // Counted from 1; 0 for none.
   int64_t hanging_collective = 0;  // Likewise.
+  size_t pinned_mib = 0;           // The most that a process may pin; 0 for no limit.
   bool peer_to_peer_hangs = false;
   int64_t peer_wait_seconds = 0;
 };

@@ -14,7 +14,7 @@
 namespace virtual_gpu {
 
 // Under --no-execute, larger copies and collectives are only validated.
-inline bool moves_data(size_t bytes) { return settings().execute || bytes <= kMiB; }
+inline bool moves_data(size_t bytes) { return settings().execute || bytes <= kMiB / 4; }
 
 struct Device {
   const Card* card = nullptr;
@@ -39,6 +39,7 @@ struct Machine {
   Timeline timeline;
   HostTransfers host_transfers;
   int64_t allocation_attempts = 0;
+  size_t pinned_peak_bytes = 0;
   int64_t host_waits = 0;  // For work that the host did not already know to be over.
   int64_t gemms = 0;
   std::map<std::string, ptx::Counters> kernel_counters;

@@ -44,7 +44,9 @@ void Allocation::Unmap::operator()(std::byte* pages) const { munmap(pages, bytes
 bool Memory::is_device_address(const void* pointer) { return kDeviceAddresses.overlaps(Range::of(pointer, 1)); }
 
 Allocation* Memory::allocate(Allocation::Kind kind, int device, size_t bytes, bool fill_with_nan) {
-  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // Linux counts shared pages apart, so that under --no-execute a process's RssAnon is what it took by itself.
+  const int sharing = fill_with_nan ? MAP_PRIVATE : MAP_SHARED;
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (pages == MAP_FAILED) return nullptr;
   if (bytes >= 2 * kMiB) madvise(pages, bytes, fill_with_nan ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   auto* storage = static_cast<std::byte*>(pages);
@@ -81,6 +83,12 @@ std::pair<int, size_t> Memory::release(const char* call, const void* pointer, Al
   allocation.owned_pages.reset();
   if (allocation.is_host()) allocations_.erase(found);
   return freed;
+}
+
+size_t Memory::pinned_bytes() const {
+  size_t bytes = 0;
+  for (const auto& [address, allocation] : allocations_) bytes += allocation.is_host() ? allocation.bytes : 0;
+  return bytes;
 }
 
 std::vector<void*> Memory::live_on(int device) const {
@@ -129,6 +137,15 @@ std::byte* Memory::require(const std::string& what, const void* pointer, size_t 
 }
 
 void zero_sparsely(std::byte* start, size_t bytes) {
+  // Even reading a shared page would make it take RAM.
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t head = -reinterpret_cast<uintptr_t>(start) % page;
+  const size_t body = bytes > head ? (bytes - head) / page * page : 0;
+  if (body > 0 && madvise(start + head, body, MADV_REMOVE) == 0) {
+    std::fill_n(start, head, std::byte{});
+    std::fill(start + head + body, start + bytes, std::byte{});
+    return;
+  }
   static constexpr std::array<std::byte, 4096> kZeros{};
   for (size_t at = 0; at < bytes; at += kZeros.size()) {
     const size_t length = std::min(kZeros.size(), bytes - at);

@@ -43,6 +43,7 @@ class Memory {
   bool register_host(void* pointer, size_t bytes);
   // Returns the device and size of what was freed.
   std::pair<int, size_t> release(const char* call, const void* pointer, Allocation::Kind kind);
+  size_t pinned_bytes() const;
   std::vector<void*> live_on(int device) const;
 
   // The live allocation that holds all of `range` and that `device` can reach, or null.

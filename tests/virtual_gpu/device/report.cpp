@@ -53,7 +53,8 @@ void append_line(const std::string& path, const std::string& fields) {
   if (machine == nullptr || written.test_and_set()) return;
   std::vector<std::string> devices;
   for (const Device& device : machine->devices) devices.push_back(describe(device));
-  append_line(settings().report_path, format(R"("devices": [%s])", joined(devices).c_str()));
+  append_line(settings().report_path, format(R"("pinned_peak_bytes": %zu, "devices": [%s])", machine->pinned_peak_bytes,
+                                             joined(devices).c_str()));
   std::vector<std::string> kernels;
   for (const auto& [name, counters] : machine->kernel_counters) kernels.push_back(describe(name, counters));
   append_line(settings().counters_path, format(R"("host_waits": %ld, "gemms": %ld, "kernels": {%s})",
