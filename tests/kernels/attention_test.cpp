@@ -197,7 +197,7 @@ TEST_CASE("a value's gradient comes from every query head, however they are spli
   constexpr int64_t kHeads = 23;
   constexpr int64_t kSize = 64;
   CHOOSE(dtype, DType::f32, DType::f16);
-  const int64_t tokens = std::max<int64_t>(workspace_bytes(tested_device().info()) / (20 * 2 * kSize * 4), 64);
+  const int64_t tokens = std::max<int64_t>(workspace_bytes(tested_device().info()) / (int64_t{20} * 2 * kSize * 4), 64);
   // Each token sees only itself.
   const Matrix out_gradient =
       tabulate(tokens, kHeads * kSize, [](int64_t row, int64_t col) { return (row + col / kSize) % 7; });

@@ -13,6 +13,7 @@ namespace {
 struct CublasLtApi {
   SharedLibrary library{fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR),
                         "install the CUDA toolkit's cuBLAS or add its folder to LD_LIBRARY_PATH"};
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared
 #define FINETUNE_FIND(name) decltype(&cublasLt##name) name = library.find<decltype(cublasLt##name)>("cublasLt" #name)
   FINETUNE_FIND(Create);
   FINETUNE_FIND(Destroy);
