@@ -22,11 +22,13 @@ MODELS = {
     "Llama 2 13B": (40, 5120, 13824, 40, 40, 32000, False, "llama"),
     "Qwen2.5 14B": (48, 5120, 13824, 40, 8, 152064, False, "qwen2"),
     "Qwen2.5 32B": (64, 5120, 27648, 40, 8, 152064, False, "qwen2"),
+    "Llama 3.1 70B": (80, 8192, 28672, 64, 8, 128256, False, "llama"),
 }
 METHODS: dict[str, dict[str, Any]] = {
     "Every weight, AdamW on the cards": {"memory": {"offload": "none"}},
     "Every weight, AdamW with offload allowed": {},
     "Every weight, `adamw8bit` with offload allowed": {"optimizer": {"name": "adamw8bit"}},
+    "The same with 16-bit masters": {"optimizer": {"name": "adamw8bit", "master": "16bit"}},
     "LoRA, rank 16": {"lora": {}},
     "QLoRA, rank 16": {"lora": {"base": "nf4"}},
 }

@@ -1,33 +1,75 @@
-"""Confirms `plan` for the ready configs of Llama 3 8B and Qwen2.5 1.5B, on virtual T4s that compute nothing.
+"""Confirms `plan` for the ready configs of big models, on virtual cards that compute nothing.
 
-Each goes from random weights through two steps of full-length rows to its export. Fails unless every card stays
-inside the plan and allocates nothing after its first launch. Needs a CUDA build and 4 GB of disk.
+Each goes from random weights through two steps of full-length rows to its export. Fails unless the cards and the host
+stay inside the plan, and no card allocates after its first launch. Needs a CUDA build, the CUDA 12 build for P100s,
+and 17 GB of disk.
 """
 
+import contextlib
 import json
+import re
+import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NamedTuple
 
-from measured_runs import ROOT, argument_parser, measure, random_rows
+from measured_runs import GIB, ROOT, argument_parser, measure, random_rows
 
-MIB = 2**20
 STEPS = 2
-LENGTH = 2048
-# The model's folder in tests/fixtures/full-size, and the cards.
-CONFIGS = {
-    "llama3-8b-qlora-1xt4": ("llama3-8b", "1xT4"),
-    "llama3-8b-lora-2xt4": ("llama3-8b", "2xT4"),
-    "qwen2.5-1.5b-2xt4": ("qwen2.5-1.5b", "2xT4"),
-}
 
 
-def confirm(finetune: Path, name: str, folder: Path) -> bool:
-    shape, gpus = CONFIGS[name]
+class Case(NamedTuple):
+    config: str
+    shape: str  # a folder in tests/fixtures/full-size
+    gpus: str
+    tokens: int
+    host_gib: int = 28
+
+
+CASES = [
+    Case("mistral-7b-2x16gb", "mistral-7b", "2xT4", 2048),
+    Case("mistral-7b-2x16gb", "mistral-7b", "2xP100", 2048),
+    Case("llama3.1-70b-qlora-2x16gb", "llama3.1-70b", "2xP100", 1024),
+    Case("llama3.1-70b-qlora-2x16gb", "llama3.1-70b", "2xT4", 1024, 32),
+    Case("llama3.1-8b-lora-1xt4", "llama3.1-8b", "1xT4", 2048),
+    Case("llama3.1-8b-qlora-48k-1xt4", "llama3.1-8b", "1xT4", 49152),
+    Case("llama3.1-8b-adamw-1xt4", "llama3.1-8b", "1xT4", 2048, 140),
+    Case("llama3-8b-qlora-1xt4", "llama3-8b", "1xT4", 2048),
+    Case("llama3-8b-lora-2xt4", "llama3-8b", "2xT4", 2048),
+    Case("qwen2.5-1.5b-2xt4", "qwen2.5-1.5b", "2xT4", 2048),
+]
+
+
+def own_bytes(session: int) -> int:
+    """The RAM of a session's processes, without the emulator's cards and pinned memory, which are shared pages."""
+    total = 0
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if int((folder / "stat").read_text().rpartition(")")[2].split()[3]) == session:
+                total += sum(map(int, re.findall(r"Rss(?:Anon|File):\s+(\d+)", (folder / "status").read_text())))
+    return total * 1024
+
+
+def peak_of(command: list[str]) -> int:
+    peak = 0
+    with tempfile.TemporaryFile("w+") as log:
+        with subprocess.Popen(command, stderr=log, start_new_session=True) as process:
+            while process.poll() is None:
+                peak = max(peak, own_bytes(process.pid))
+                time.sleep(0.2)
+        if process.returncode != 0:
+            log.seek(0)
+            sys.exit(log.read())
+    return peak
+
+
+def confirm(finetune: Path, case: Case, folder: Path) -> bool:
     rows = folder / "rows.jsonl"
-    random_rows(rows, 64, LENGTH, vocabulary=1000)
+    random_rows(rows, 2**17 // case.tokens, case.tokens, vocabulary=1000)
     changes = {
-        "model": ROOT / "tests/fixtures/full-size" / shape,
+        "model": ROOT / "tests/fixtures/full-size" / case.shape,
         "init": "random",
         "output": folder / "output",
         "data.train": rows,
@@ -36,34 +78,45 @@ def confirm(finetune: Path, name: str, folder: Path) -> bool:
         "training.steps": STEPS,
         "training.save_minutes": 0,
     }
-    config = ["--config", str(ROOT / f"configs/{name}.json")]
+    config = ["--config", str(ROOT / f"configs/{case.config}.json")]
     config += [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
-    plan = json.loads(measure([finetune, "plan", *config, "--gpus", gpus, "--host-gib", "30", "--json"]).stdout)
+    machine = ["--gpus", case.gpus, "--host-gib", str(case.host_gib)]
+    plan = json.loads(measure([finetune, "plan", *config, *machine, "--json"]).stdout)
 
+    # A run measures its cards, and the emulator leaves them other room than the plan allows for.
+    limit = ["--set", f"memory.limit_gib={(plan['device_bytes'] + 1) / GIB}"]
     report = folder / "cards.jsonl"
-    launcher = [str(ROOT / "scripts/virtual-gpu.sh"), "--gpus", gpus, "--no-execute", "--report", str(report), "--"]
-    measure([*launcher, finetune, *config], quiet=True)
+    launcher = [str(ROOT / "scripts/virtual-gpu.sh"), *machine, "--no-execute", "--report", str(report)]
+    own = peak_of([*launcher, "--fast", "--", str(finetune), *config, *limit])
     processes = [json.loads(line) for line in report.read_text().splitlines()]
     cards = [card for process in processes for card in process["devices"] if card["launches"] > 0]
     steps = [json.loads(line) for line in (folder / "output/metrics.jsonl").read_text().splitlines()]
 
     peak = max(card["peak_bytes"] for card in cards)
+    pinned = sum(process["pinned_peak_bytes"] for process in processes)
     late = sum(card["allocations_after_first_launch"] for card in cards)
-    print(f"{name}: {plan['memory']}, micro-batches of {plan['micro_batch_size']}, {steps[0]['tokens']} targets a step")
-    print(f"  planned {plan['device_bytes'] / MIB:.0f} MiB, peak {peak / MIB:.0f} MiB, {late} late allocations")
-    ran_in_full = len(cards) == int(gpus[0]) and len(steps) == STEPS and steps[0]["tokens"] % (LENGTH - 1) == 0
-    return bool(ran_in_full and peak <= plan["device_bytes"] and late == 0)
+    print(f"{case.config} on {case.gpus}: {steps[0]['tokens']} targets a step, {late} late allocations")
+    print(f"  card: planned {plan['device_bytes'] / GIB:.2f} GiB, peak {peak / GIB:.2f}")
+    print(f"  host: planned {plan['host_bytes'] / GIB:.2f} GiB, pinned {pinned / GIB:.2f} and {own / GIB:.2f} more")
+    ran_in_full = (
+        len(cards) == int(case.gpus[0]) and len(steps) == STEPS and steps[0]["tokens"] % (case.tokens - 1) == 0
+    )
+    return bool(ran_in_full and peak <= plan["device_bytes"] and pinned + own <= plan["host_bytes"] and late == 0)
 
 
 def main() -> int:
     parser = argument_parser(__doc__)
-    parser.add_argument("--only", choices=CONFIGS, help="one config instead of all three")
+    parser.add_argument("--finetune-cuda12", type=Path, default=ROOT / "build-cuda12/finetune", help="for P100s")
+    parser.add_argument("--only", default="", help="a regular expression for the config and the cards")
     arguments = parser.parse_args()
     confirmed = []
-    for name in [arguments.only] if arguments.only else CONFIGS:
+    for case in CASES:
+        if not re.search(arguments.only, f"{case.config} {case.gpus}"):
+            continue
+        finetune = arguments.finetune_cuda12 if "P100" in case.gpus else arguments.finetune
         with tempfile.TemporaryDirectory() as scratch:
-            confirmed.append(confirm(arguments.finetune, name, Path(scratch)))
-    return 0 if all(confirmed) else 1
+            confirmed.append(confirm(finetune, case, Path(scratch)))
+    return 0 if confirmed and all(confirmed) else 1
 
 
 if __name__ == "__main__":

@@ -67,6 +67,10 @@ void add_device(CLI::App& command, DeviceOptions& options) {
              "Of the weights and the matrix products");
   command.add_option("--threads", options.request.threads, "CPU threads; by default one for each core")
       ->check(within(1, kMaxThreads, fmt::format("from 1 to {}", kMaxThreads)));
+  add_optional(command, "--limit-gib", options.limit_gib, "The most to take on the device; by default what is free")
+      ->check(positive());
+  add_optional(command, "--host-gib", options.host_gib, "The most RAM to take beside a GPU; by default what is free")
+      ->check(positive());
 }
 
 void add_generate(CLI::App& command, GenerateOptions& options) {
@@ -143,13 +147,15 @@ void add_data(CLI::App& command, DataOptions& options) {
   command.add_flag("--json", options.json, "Prints input_ids and labels, a line for each row");
 }
 
+void add_machine(CLI::App& command, MachineOptions& options) {
+  command.add_option("--gpus", options.gpus, "Cards by name, such as 2xP100; by default those present");
+  add_optional(command, "--host-gib", options.host_gib, "The host's free RAM; by default this machine's")
+      ->check(positive());
+}
+
 void add_plan(CLI::App& command, PlanOptions& options) {
   add_config(command, options.config)->required();
-  command.add_option("--gpus", options.gpus, "Cards by name, such as 2xP100; by default those present");
-  command
-      .add_option_function<double>(
-          "--host-gib", [&](double gib) { options.host_gib = gib; }, "The host's free RAM; by default this machine's")
-      ->check(positive());
+  add_machine(command, options.machine);
   command.add_flag("--json", options.json, "Prints the plan as JSON");
 }
 
@@ -166,7 +172,7 @@ void add_init(CLI::App& command, InitOptions& options) {
   add_model(command, options.model);
   command.add_option("--data", options.data, "Files, folders or globs to learn from")->required();
   add_reading(command, options.read);
-  command.add_option("--gpus", options.gpus, "Cards by name, such as 2xT4; by default those present");
+  add_machine(command, options.machine);
 }
 
 template <class Options>

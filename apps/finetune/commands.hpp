@@ -8,8 +8,9 @@
 #include <vector>
 
 #include "data/store/reader.hpp"
-#include "devices/choice.hpp"
+#include "devices/hardware.hpp"
 #include "generate/generation_config.hpp"
+#include "model/store/rank.hpp"
 #include "model/weights/chosen_model.hpp"
 
 namespace finetune {
@@ -22,6 +23,11 @@ struct ConfigOptions {
 struct DeviceOptions {
   DeviceRequest request{.gpu_count = 1};
   std::optional<DType> precision;
+  std::optional<double> limit_gib;
+  std::optional<double> host_gib;
+
+  // What a model may take on `device`, and in host RAM for it.
+  ArenaSizes room_on(Backend& device) const;
 };
 
 struct GenerateOptions {
@@ -61,10 +67,17 @@ struct DataOptions {
   bool json = false;
 };
 
-struct PlanOptions {
-  ConfigOptions config;
+// The machine to plan for. What is not given is as on this one.
+struct MachineOptions {
   std::string gpus;
   std::optional<double> host_gib;
+
+  Hardware hardware(const DeviceRequest& request) const;
+};
+
+struct PlanOptions {
+  ConfigOptions config;
+  MachineOptions machine;
   bool json = false;
 };
 
@@ -79,7 +92,7 @@ struct InitOptions {
   std::string model;
   std::vector<std::string> data;
   ReadOptions read;
-  std::string gpus;  // cards by name; empty for those present
+  MachineOptions machine;
 };
 
 int train_command(const ConfigOptions& options);

@@ -40,7 +40,7 @@ Score score(const ModelChoice& choice, const EvalOptions& options, Backend& devi
 
   const InferenceShape shape{.precision = choose_precision(options.device.precision, device.info()),
                              .scored_tokens = std::min(std::max(read.sequence_length, kScoredAtOnce), rows.tokens())};
-  const auto model = InferenceModel::load(device, chosen, shape, read.sequence_length);
+  const auto model = InferenceModel::load(device, options.device.room_on(device), chosen, shape, read.sequence_length);
   const Sequences sequences(rows, order_of(rows.size(), std::nullopt), shape.scored_tokens);
   double sum = 0;
   for (int64_t index = 0; index < sequences.size(); ++index) {

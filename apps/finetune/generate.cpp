@@ -77,7 +77,7 @@ class Responder {
     device_ = open_device(choose_devices(options_.device.request).front());
     const InferenceShape shape{.precision = choose_precision(options_.device.precision, device_->info()),
                                .cached_tokens = std::min(window_, longest_text)};
-    model_ = InferenceModel::load(*device_, chosen_, shape, shape.cached_tokens);
+    model_ = InferenceModel::load(*device_, options_.device.room_on(*device_), chosen_, shape, shape.cached_tokens);
     generator_.emplace(model_->continuation(), chosen_.spec, shape.cached_tokens, tokens_.tokenizer(), generation_);
   }
 

@@ -5,7 +5,7 @@
 
 #include "commands.hpp"
 #include "core/wording.hpp"
-#include "plan/plan_report.hpp"
+#include "plan/remedy.hpp"
 #include "run/config/defaults.hpp"
 #include "run/inputs/job.hpp"
 
@@ -99,24 +99,25 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
 }  // namespace
 
 int init_command(const InitOptions& options) {
-  const Hardware hardware = options.gpus.empty() ? present_hardware({}) : named_hardware(options.gpus);
+  const Hardware hardware = options.machine.hardware({});
+  const std::string& gpus = options.machine.gpus;
   for (Choice choice;;) {
     Job job(config_with(options, choice));
     require_targets(job.data().train().files, job.data().train().rows);
     Workload workload = job.workload_on(hardware.device);
     workload.unread_data_bytes = estimate_data_cost(job.config.data.train).ram_bytes;
-    const Plan plan = make_plan(workload, job.config.memory, hardware);
-    if (plan.fits) {
-      print(config_text(job, choice, options.gpus.empty() ? "this machine" : options.gpus));
+    const MemoryConfig& memory = job.config.memory;
+    if (can_fit(workload, memory, hardware)) {
+      print(config_text(job, choice, gpus.empty() ? "this machine" : gpus));
       return 0;
     }
     if (choice.method != Method::qlora) {
       choice.method = choice.method == Method::full ? Method::lora : Method::qlora;
-    } else if (workload.sequence_length > kShortestToFit) {
-      choice.shorter_length = round_up(workload.sequence_length / 2, kShortestToFit);
+    } else if (const auto length = longest_that_fits(workload, memory, hardware, kShortestToFit)) {
+      choice.shorter_length = *length;
     } else {
       throw DoesNotFit("even with LoRA on a 4-bit base at {} tokens, {}", workload.sequence_length,
-                       explain_misfit(plan, workload, job.config.memory, hardware));
+                       explain_misfit(make_plan(workload, memory, hardware), workload, memory, hardware));
     }
   }
 }

@@ -6,6 +6,7 @@
 #include "core/wording.hpp"
 #include "model/inference.hpp"
 #include "plan/plan_report.hpp"
+#include "plan/remedy.hpp"
 #include "run/estimate.hpp"
 #include "run/output/disk_needs.hpp"
 #include "run/resume.hpp"
@@ -17,6 +18,7 @@ Json memory_json(const Plan& plan, const Hardware& hardware) {
   Json memory = Json::object();
   for (const auto& [name, bytes] : device_breakdown(plan)) memory[name] = bytes;
   memory["reserve"] = reserve_bytes(hardware);
+  for (const auto& [name, bytes] : host_breakdown(plan)) memory["host"][name] = bytes;
   memory.update(layout_json(plan.layout));
   return memory;
 }
@@ -62,10 +64,7 @@ int plan_command(const PlanOptions& options) {
   const std::unique_ptr<JobWithData> measured = read_data(given, assumed);
   const Job& job = measured ? measured->job : assumed;
   const RunConfig& config = job.config;
-  Hardware hardware = options.gpus.empty() ? present_hardware(config.devices) : named_hardware(options.gpus);
-  if (options.host_gib) hardware.host_capacity = static_cast<int64_t>(*options.host_gib * kGiB);
-  if (hardware.device_is_in_ram() && (options.host_gib || !hardware.integrated))
-    hardware.device_capacity = hardware.host_capacity;
+  const Hardware hardware = options.machine.hardware(config.devices);
   Workload workload = job.workload_on(hardware.device);
   const DataCost train = estimate_data_cost(config.data.train);
   const DataCost eval = estimate_data_cost(config.data.eval);
@@ -74,7 +73,7 @@ int plan_command(const PlanOptions& options) {
 
   const int64_t result_bytes =
       count_elements(job.model.trained_shapes()) * size_of(config.lora ? DType::f32 : job.spec.declared_dtype);
-  const DiskNeeds output = DiskNeeds::of(job, result_bytes, 0, config.training.steps);
+  const DiskNeeds output = DiskNeeds::of(job, workload.precision, result_bytes, 0, config.training.steps);
   const int64_t disk_bytes = train.disk_bytes + eval.disk_bytes + output.total();
   const InferenceShape generation{.precision = choose_precision(config.precision, hardware.device),
                                   .cached_tokens = workload.sequence_length,
@@ -99,6 +98,7 @@ int plan_command(const PlanOptions& options) {
     if (estimate) {
       out.update({{"steps", or_null(estimate->steps)},
                   {"tokens_per_second", estimate->duration.tokens_per_second},
+                  {"transfer_share", estimate->transfer_share},
                   {"seconds", or_null(estimate->duration.seconds)}});
     }
     if (!plan.fits) out["remedy"] = misfit;
@@ -108,7 +108,10 @@ int plan_command(const PlanOptions& options) {
     print(plan_row("disk", disk_bytes,
                    fmt::format("of {} here; a checkpoint is {}\n", format_bytes(free_disk_bytes(config.output)),
                                format_bytes(output.checkpoint_bytes))));
-    print(fmt::format("Generation alone would need {} on one device.\n{}", format_bytes(generation_bytes),
+    print(fmt::format("Generation alone would need {} on one device{}.\n{}", format_bytes(generation_bytes),
+                      generation_bytes > hardware.device_capacity && !hardware.device_is_in_ram()
+                          ? ", or stream part of that from host RAM"
+                          : "",
                       estimate ? describe_estimate(*estimate) + "\nThe run fits.\n" : ""));
   }
   if (!plan.fits) throw DoesNotFit("{}", misfit);

@@ -20,6 +20,16 @@ bool checking_memory() {
 
 int64_t MemoryUse::total() const { return std::accumulate(bytes.begin(), bytes.end(), int64_t{0}); }
 
+MemoryUse MemoryUse::operator+(MemoryUse other) const {
+  std::ranges::transform(bytes, other.bytes, other.bytes.begin(), std::plus<>());
+  return other;
+}
+
+MemoryUse MemoryUse::operator-(MemoryUse other) const {
+  std::ranges::transform(bytes, other.bytes, other.bytes.begin(), std::minus<>());
+  return other;
+}
+
 Arena::Arena(Backend& device, Place place, int64_t capacity) : device_(device), place_(place), capacity_(capacity) {
   if (capacity > 0 && !checking_memory()) whole_ = device.allocate(capacity, place);
 }

@@ -18,6 +18,8 @@ struct MemoryUse {
   int64_t& operator[](Use use) { return bytes.at(static_cast<size_t>(use)); }
   int64_t operator[](Use use) const { return bytes.at(static_cast<size_t>(use)); }
   int64_t total() const;
+  MemoryUse operator+(MemoryUse other) const;
+  MemoryUse operator-(MemoryUse other) const;
 };
 
 class Arena {

@@ -27,7 +27,7 @@ enum class Place {
 };
 
 // Work on one stream runs in order. Only `compute` may run the operations that use the workspace; the others are for
-// `zero`, `copy`, `transfer`, `dequantise`, `update` and collectives.
+// `zero`, `copy`, `copy_rounded`, `transfer`, `update` and collectives.
 enum class Stream { compute, collective, upload, download };
 
 // What bounds an operation's speed.
@@ -76,8 +76,10 @@ class Backend {
 
   // Any dtype.
   virtual void zero(Tensor out) = 0;
-  // out = in, or out += in, converting between floating-point dtypes.
+  // out = in, or out += in, converting between floating-point dtypes. To replace, both may also have any one dtype.
   virtual void copy(Tensor out, Tensor in, Write write) = 0;
+  // The same from an fp32 vector to a 16-bit one, with stochastic rounding.
+  virtual void copy_rounded(Tensor out, Tensor in, Write write, const Rounding& rounding) = 0;
   // out = scale * dropout(in), plus `residual` if that is present. Both inputs are fp32, and an fp32 `out` may be
   // either of them. The dropout stream is 0 and the index is the column. With no bias, this is its own backward pass.
   virtual void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) = 0;
@@ -128,7 +130,7 @@ class Backend {
 
   // sums[c] += the sum of column c of x. `sums` is an fp32 vector.
   virtual void add_column_sums(Tensor sums, Tensor x) = 0;
-  // total[0] += the sum over the dense `x`. Both are fp32.
+  // total[0] += the sum over the dense `x`. `total` is fp32.
   virtual void add_sum(Tensor total, Tensor x, Summand summand) = 0;
   // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and int32 `targets`. With
   // `weights`, each row of logits is replaced by its weight * (softmax - one-hot), and by zeros from column
@@ -138,8 +140,8 @@ class Backend {
   // token[0] = the index of the largest of the `logits` once they are penalised, and of equals the first. It is NaN if
   // a logit was not finite. Both are dense fp32, so that ranks can sum the token, and `logits` is overwritten.
   virtual void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) = 0;
-  // Updates the fp32 vector `master` from the fp32 `gradient`. `working`, if present, gets the result in 16 bits.
-  // All start on 16 bytes.
+  // Updates the vector `master` from `gradient`, which has its dtype. A 16-bit `master` is rounded stochastically. With
+  // an fp32 one, `working` may be present, and gets the result in 16 bits. All start on 16 bytes.
   virtual void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
                       const OptimizerStep& step) = 0;
 };
@@ -155,5 +157,14 @@ class OnStream {
  private:
   Backend& device_;
 };
+
+// Holds the compute stream until `stream` has done all that it has been given.
+inline void join(Backend& device, Stream stream, Event& event) {
+  {
+    const OnStream on(device, stream);
+    device.record(event);
+  }
+  device.wait(event);
+}
 
 }  // namespace finetune

@@ -29,6 +29,9 @@ class ObservedBackend : public Backend {
   void copy(Tensor out, Tensor in, Write write) final {
     report({"copy", {out}, {in, if_added(out, write)}}, &Backend::copy, out, in, write);
   }
+  void copy_rounded(Tensor out, Tensor in, Write write, const Rounding& rounding) final {
+    report({"copy_rounded", {out}, {in, if_added(out, write)}}, &Backend::copy_rounded, out, in, write, rounding);
+  }
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) final {
     report({"dropout", {out}, {in.values, residual}}, &Backend::dropout, out, in, residual, dropout, scale);
   }

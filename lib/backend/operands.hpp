@@ -6,7 +6,8 @@
 
 namespace finetune {
 
-// Whether an operation replaces its output or adds to it. Only fp32 outputs are added to, except by `matmul`.
+// Whether an operation replaces its output or adds to it. Only fp32 outputs are added to, except by `matmul` and
+// `copy_rounded`.
 enum class Write { replace, add };
 
 // Picks a row of a table for each token. The table may be a slice: it then holds the rows from `first_row` on, and
@@ -24,6 +25,8 @@ struct Dropout {
   float probability = 0;  // 0 turns it off, and `slots` may then be absent
   uint64_t key = 0;
   Tensor slots;  // int32: each token's place in the global batch
+
+  Dropout of_rows(int64_t first, int64_t count) const { return {probability, key, slots.slice_cols(first, count)}; }
 };
 
 FINETUNE_HOST_DEVICE constexpr uint64_t dropout_key(uint64_t key, int32_t slot, int32_t stream) {
@@ -144,6 +147,15 @@ struct LogitPenalties {
   Tensor banned = {};  // int32 tokens that are never chosen
 };
 
+// Element i of a vector is rounded by random_bits(key, first + i), so the pieces that it is cut into change nothing.
+struct Rounding {
+  uint64_t key = 0;
+  int64_t first = 0;
+
+  FINETUNE_HOST_DEVICE uint32_t bits_for(int64_t i) const { return random_bits(key, static_cast<uint32_t>(first + i)); }
+  Rounding from(int64_t i) const { return {key, first + i}; }
+};
+
 enum class OptimizerKind { adamw, adamw8bit, adagrad };
 
 // One update, as torch.optim.AdamW and torch.optim.Adagrad define it. backend/optimizer_math.hpp has the formulas.
@@ -156,6 +168,7 @@ struct OptimizerStep {
   double epsilon = 0;
   double weight_decay = 0;
   double gradient_scale = 1;  // undoes the loss scale and clips
+  Rounding rounding = {};     // of 16-bit master weights
 };
 
 // Vectors of equal length, a multiple of kQuantisationBlock. All zero before the first step.

@@ -6,12 +6,19 @@
 namespace finetune {
 
 CheckpointWriter::CheckpointWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
-                                   const FolderContents& fp32_contents)
-    : folder_(folder), weights_(folder, model, fp32_contents), optimizer_(weights_.draft(), model, optimizer) {}
+                                   const FolderContents& contents, const CoWriters& writers)
+    : folder_(folder),
+      weights_(folder, model, contents, writers),
+      optimizer_(weights_.draft(), model, optimizer, writers) {}
 
 void CheckpointWriter::write(GroupId group, Field field, int64_t first, Tensor values) {
   if (field == Field::master) return weights_.write(group, first, values);
   optimizer_.write(group, field, first, values);
+}
+
+void CheckpointWriter::sync() {
+  weights_.sync();
+  optimizer_.sync();
 }
 
 void CheckpointWriter::end_tensors() {

@@ -1,4 +1,4 @@
-// One checkpoint: a Hugging Face or PEFT folder in fp32, with what else a run needs to go on.
+// One checkpoint: a Hugging Face or PEFT folder of the master weights, with what else a run needs to go on.
 #pragma once
 
 #include "checkpoint/checkpoint_record.hpp"
@@ -12,12 +12,15 @@ namespace finetune {
 class CheckpointWriter {
  public:
   CheckpointWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
-                   const FolderContents& fp32_contents);
+                   const FolderContents& contents, const CoWriters& writers);
 
   // `values`, on the host, are a group's elements of `field` from the `first`.
   void write(GroupId group, Field field, int64_t first, Tensor values);
-  // Returns once the tensors are on the disk.
+  // Returns once this process's elements are on the disk.
+  void sync();
+  // Returns once everyone's are.
   void end_tensors();
+  // For the leader alone.
   void finish(const CheckpointRecord& record, std::span<const StepMetrics> steps);
 
  private:

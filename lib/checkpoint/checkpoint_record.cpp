@@ -29,10 +29,12 @@ LoopState read_loop(const JsonNode& record) {
   return loop;
 }
 
+// Only what decides the order of sums. The rest is planned afresh for the machine that goes on.
 Layout read_layout(const JsonNode& layout) {
+  const std::optional<JsonNode> chunk = layout.find("feed_forward_tokens");
   return {one_of({Shard::none, Shard::optimizer, Shard::gradients, Shard::weights}, layout.at("shard")),
-          layout.at("offload").text() != "none", count_from(0, layout.at("recompute")),
-          count_from(1, layout.at("micro_batch_size")), count_from(1, layout.at("head_slice_tokens"))};
+          count_from(1, layout.at("micro_batch_size")), count_from(1, layout.at("head_slice_tokens")),
+          chunk ? count_from(0, *chunk) : 0};
 }
 
 }  // namespace

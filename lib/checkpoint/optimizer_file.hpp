@@ -14,11 +14,12 @@ std::map<std::string, StoredTensor> optimizer_tensors(const Architecture& model,
 
 class OptimizerWriter {
  public:
-  OptimizerWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer)
-      : model_(model), writer_(folder / kOptimizerFile, optimizer_tensors(model, optimizer)) {}
+  OptimizerWriter(const fs::path& folder, const Architecture& model, OptimizerKind optimizer, const CoWriters& writers)
+      : model_(model), writer_(folder / kOptimizerFile, optimizer_tensors(model, optimizer), {}, writers) {}
 
   // `values`, on the host, are a group's elements of `field` from the `first`.
   void write(GroupId group, Field field, int64_t first, Tensor values);
+  void sync() { writer_.sync(); }
   Checksum finish() { return writer_.finish(); }
 
  private:

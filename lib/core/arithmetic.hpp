@@ -23,4 +23,18 @@ FINETUNE_HOST_DEVICE constexpr std::int64_t round_up(std::int64_t value, std::in
   return ceil_div(value, multiple) * multiple;
 }
 
+// The least value from `least` up to `known` for which `holds` is true. It is for `known`, and for all between them.
+template <class Holds>
+std::int64_t least_where(std::int64_t least, std::int64_t known, const Holds& holds) {
+  while (least < known) {
+    const std::int64_t middle = least + (known - least) / 2;
+    if (holds(middle)) {
+      known = middle;
+    } else {
+      least = middle + 1;
+    }
+  }
+  return known;
+}
+
 }  // namespace finetune

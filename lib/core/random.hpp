@@ -30,7 +30,7 @@ constexpr double random_unit(std::uint64_t key, std::uint64_t index) {
 }
 
 // What a seed is used for. Each use gets its own stream.
-enum class RandomUse : std::uint64_t { initial_weights, row_order, epoch_order, dropout, sampling };
+enum class RandomUse : std::uint64_t { initial_weights, row_order, epoch_order, dropout, sampling, rounding };
 
 constexpr std::uint64_t key_for(std::uint64_t seed, RandomUse use) {
   return derive_key(derive_key(seed, 0), static_cast<std::uint64_t>(use));

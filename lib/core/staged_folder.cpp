@@ -15,8 +15,7 @@ void sync_entries(const fs::path& folder) {
   ::close(descriptor);
 }
 
-StagedFolder::StagedFolder(const fs::path& destination)
-    : destination_(destination), draft_(destination.string().append(kSuffix)) {
+StagedFolder::StagedFolder(const fs::path& destination) : destination_(destination), draft_(draft_of(destination)) {
   std::error_code failure;
   if (!fs::create_directories(draft_, failure) && !failure) failure = std::make_error_code(std::errc::file_exists);
   if (failure) {

@@ -11,6 +11,7 @@ void sync_entries(const fs::path& folder);
 class StagedFolder {
  public:
   static constexpr std::string_view kSuffix = ".partial";
+  static fs::path draft_of(const fs::path& destination) { return destination.string().append(kSuffix); }
 
   // Whoever owns the place must first clear what an earlier attempt left.
   explicit StagedFolder(const fs::path& destination);

@@ -8,6 +8,9 @@ namespace finetune {
 // For planning only. A real run measures what is left once NCCL has started.
 constexpr int64_t kNcclAllowance = 512 * kMiB;
 
+// An allowance for a process's code, libraries, tokenizer and file buffers.
+inline int64_t process_bytes(const DeviceInfo& device) { return device.kind == DeviceKind::cuda ? kGiB : 256 * kMiB; }
+
 struct Hardware {
   DeviceInfo device;  // the least in each respect, where cards differ
   int ranks = 1;

@@ -58,6 +58,7 @@ Team::Team(const Assignment& assignment, const Deadlines& deadlines)
 Team::Team(MpiWorld& world, const DeviceRequest& request, const Deadlines& deadlines)
     : deadlines_(deadlines),
       ranks_on_host_(world.local_size()),
+      launched_by_mpi_(true),
       device_(open_device(device_for_local_rank(world, request))) {
   const bool on_gpu = device_->info().kind == DeviceKind::cuda;
   struct {
@@ -120,8 +121,8 @@ void Team::heartbeat() {
   if (watchdog_) watchdog_->heartbeat();
 }
 
-int64_t Team::all_min(int64_t value) {
-  if (communicator_->size() == 1) return value;
+std::vector<int64_t> Team::all_gather(int64_t value) {
+  if (communicator_->size() == 1) return {value};
   std::vector<int64_t> values(static_cast<size_t>(communicator_->size()), value);
   const int64_t bytes = std::ssize(values) * int64_t{sizeof value};
   if (!exchange_) exchange_ = device_->allocate(exchange_bytes(communicator_->size()), Place::device);
@@ -130,7 +131,21 @@ int64_t Team::all_min(int64_t value) {
   communicator_->all_gather(buffer);
   device_->download(values.data(), buffer);
   heartbeat();
-  return *std::min_element(values.begin(), values.end());
+  return values;
+}
+
+int64_t Team::all_min(int64_t value) { return std::ranges::min(all_gather(value)); }
+
+void Team::throw_on_leader(const std::optional<Error>& failure) {
+  const std::vector<int64_t> statuses = all_gather(failure ? failure->exit_status() : 0);
+  const auto failed = std::ranges::find_if(statuses, [](int64_t status) { return status != 0; });
+  if (failed == statuses.end()) return;
+  const auto rank = static_cast<size_t>(failed - statuses.begin());
+  std::string message = failure ? failure->what() : "";
+  message.resize(static_cast<size_t>(all_gather(std::ssize(message))[rank]));
+  for (char& letter : message) letter = static_cast<char>(all_gather(letter)[rank]);
+  if (leads()) throw Error(narrow<int>(*failed), message);
+  for (;;) barrier();
 }
 
 Hardware Team::hardware() {

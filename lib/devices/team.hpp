@@ -27,6 +27,9 @@ class Team {
   Communicator& communicator() { return *communicator_; }
   bool leads() const { return communicator_->rank() == 0; }
 
+  // Ranks that this program started share a host, so they may write one file. Over a network, that is not safe.
+  bool shares_a_host() const { return !launched_by_mpi_; }
+
   // Starts the deadline. From here on `heartbeat` must be called whenever some work has been done.
   void start_watching();
   // For work that may rightly take any time, such as a download, and once the last collective is done.
@@ -34,11 +37,14 @@ class Team {
   void heartbeat();
 
   // Collectives: every rank gets the same answer. `hardware` keeps a deadline of its own.
+  std::vector<int64_t> all_gather(int64_t value);
   int64_t all_min(int64_t value);
   int64_t all_max(int64_t value) { return -all_min(-value); }
   // Returns once every rank has called it.
   void barrier() { all_min(0); }
   Hardware hardware();
+  // If any rank has a `failure`, the leader throws the first, and the others wait for it to end the run.
+  void throw_on_leader(const std::optional<Error>& failure);
 
  private:
   void connect(const CommunicatorId& id, int rank, int size);
@@ -46,6 +52,7 @@ class Team {
 
   Deadlines deadlines_;
   int ranks_on_host_ = 1;
+  bool launched_by_mpi_ = false;
   std::unique_ptr<Backend> device_;
   std::unique_ptr<Communicator> owned_communicator_;
   Communicator* communicator_ = nullptr;

@@ -26,11 +26,20 @@ std::optional<float> find_overflow(const uint16_t* narrowed, DType narrow_dtype,
   return std::nullopt;
 }
 
+File open_together(const fs::path& path, const CoWriters& writers) {
+  if (!writers.leads) writers.all_gather(0);
+  File file(path, writers.leads ? File::Mode::truncate : File::Mode::update);
+  if (writers.leads) writers.all_gather(0);
+  // A leader that fails removes the folder, which must not happen while another opens the file.
+  writers.all_gather(0);
+  return file;
+}
+
 }  // namespace
 
 SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::map<std::string, StoredTensor>& tensors,
-                                     const std::map<std::string, std::string>& metadata)
-    : file_(path, File::Mode::truncate) {
+                                     const std::map<std::string, std::string>& metadata, CoWriters writers)
+    : writers_(std::move(writers)), file_(open_together(path, writers_)) {
   nlohmann::json entries = {{"__metadata__", {{"format", "pt"}}}};
   for (const auto& [key, text] : metadata) entries["__metadata__"][key] = text;
   int64_t end = 0;
@@ -41,7 +50,7 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::map<std::s
       const std::optional<int64_t> elements = count_elements(tensor.shape);
       expect(elements.has_value(), "a tensor to write has a valid shape");
       const int64_t begin = std::exchange(end, end + *elements * width);
-      slots_[name] = {tensor.dtype, begin, *elements, 0};
+      slots_[name] = {tensor.dtype, begin, *elements};
       entries[name] = {{"dtype", std::string(safetensors_name(tensor.dtype))},
                        {"shape", tensor.shape},
                        {"data_offsets", {begin, end}}};
@@ -50,15 +59,17 @@ SafetensorsWriter::SafetensorsWriter(const fs::path& path, const std::map<std::s
   std::string header = entries.dump();
   const int64_t length = round_up(std::ssize(header), 8);
   header.resize(static_cast<size_t>(length), ' ');
+  for (auto& [name, slot] : slots_) slot.offset += length + 8;
+  file_bytes_ = end + length + 8;
+  if (!writers_.leads) return;
   put(0, &length, sizeof length);
   put(sizeof length, header.data(), length);
-  for (auto& [name, slot] : slots_) slot.offset += length + 8;
 }
 
 void SafetensorsWriter::write(const std::string& name, int64_t first, int64_t count, const void* data, DType dtype) {
   const auto found = slots_.find(name);
   expect(found != slots_.end(), "a tensor that is written is in the header");
-  Slot& slot = found->second;
+  const Slot& slot = found->second;
   expect(first >= 0 && count >= 0 && count <= slot.elements - first, "a write lies within its tensor");
   const int64_t width = size_of(slot.dtype);
   if (dtype == slot.dtype) {
@@ -78,19 +89,23 @@ void SafetensorsWriter::write(const std::string& name, int64_t first, int64_t co
       put(slot.offset + (first + done) * width, chunk.data(), elements * width);
     }
   }
-  slot.written += count;
 }
 
 void SafetensorsWriter::put(int64_t offset, const void* data, int64_t bytes) {
   file_.write_at(offset, data, bytes);
-  pieces_[offset].add(data, bytes);
+  Checksum piece;
+  piece.add(data, bytes);
+  piece.append({.bytes = file_bytes_ - offset - bytes});
+  written_.crc32 ^= piece.crc32;
+  written_.bytes += bytes;
 }
 
 Checksum SafetensorsWriter::finish() {
-  for (const auto& [name, slot] : slots_) expect(slot.written == slot.elements, "every element is written once");
-  file_.sync();
+  sync();
   Checksum whole;
-  for (const auto& [offset, piece] : pieces_) whole.append(piece);
+  for (const int64_t bytes : writers_.all_gather(written_.bytes)) whole.bytes += bytes;
+  for (const int64_t crc32 : writers_.all_gather(written_.crc32)) whole.crc32 ^= static_cast<uint32_t>(crc32);
+  expect(whole.bytes == file_bytes_, "every element is written once");
   return whole;
 }
 

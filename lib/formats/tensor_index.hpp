@@ -17,12 +17,14 @@ class ByteSource {
  public:
   virtual ~ByteSource() = default;
   virtual void read_at(int64_t offset, void* out, int64_t bytes) = 0;
+  virtual bool reads_in_parallel() const { return false; }
 };
 
 class FileBytes : public ByteSource {
  public:
   explicit FileBytes(File file) : file_(std::move(file)) {}
   void read_at(int64_t offset, void* out, int64_t bytes) override { file_.read_at(offset, out, bytes); }
+  bool reads_in_parallel() const override { return true; }
   const File& file() const { return file_; }
 
  private:

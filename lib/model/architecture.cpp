@@ -12,12 +12,13 @@ namespace {
 constexpr int64_t kVocabularyMultiple = 128;
 constexpr int64_t kMaxVocabularySlices = 16;
 
-// A slice is about the size of a block, so a buffer for gathering one serves the other.
+// A slice takes about the bytes of a block, so a buffer for gathering one serves the other.
 std::vector<VocabularySlice> declare_table(LayerBuilder& builder, Architecture& model, const std::string& name) {
   const ModelSpec& spec = model.spec;
   const auto& [norm, attention, feed_forward, residual_scale] = spec.layers.front();
   const int64_t padded = model.padded_vocab_size;
-  const int64_t like_a_block = 2 * (attention.query_size() + attention.key_size() + feed_forward.intermediate_size);
+  const int64_t block_rows = 2 * (attention.query_size() + attention.key_size() + feed_forward.intermediate_size);
+  const int64_t like_a_block = model.lora.nf4 ? block_rows / 4 : block_rows;
   const int64_t step = round_up(std::max(like_a_block, ceil_div(padded, kMaxVocabularySlices)), kVocabularyMultiple);
   model.shapes[name] = {spec.vocab_size, spec.hidden_size};
   std::vector<VocabularySlice> slices;

@@ -19,6 +19,8 @@ struct Architecture : ParameterLayout {
   // `length` is the most tokens a row will have. With adapters, everything else is frozen.
   Architecture(ModelSpec model_spec, int64_t length, LoraSpec lora_spec = {});
 
+  bool is_nf4(const ParameterGroup& group) const { return lora.nf4 && group.kind == GroupKind::matrices; }
+
   ModelSpec spec;
   LoraSpec lora;
   int64_t padded_vocab_size = 0;

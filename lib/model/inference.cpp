@@ -3,9 +3,10 @@
 #include <cmath>
 
 #include "backend/dry_run.hpp"
-#include "backend/nf4.hpp"
 #include "core/error.hpp"
+#include "core/log.hpp"
 #include "core/wording.hpp"
+#include "model/store/weight_loader.hpp"
 
 namespace finetune {
 
@@ -27,74 +28,123 @@ std::optional<DType> stored_dtype(const Architecture& model, const InitialWeight
   return first;
 }
 
-int64_t arena_bytes_or_throw(Backend& device, const Architecture& model, const InferenceShape& shape,
-                             const std::string& name) {
-  const int64_t bytes = InferenceModel::planned_bytes(device.info(), model, shape) - workspace_bytes(device.info());
-  if (const int64_t available = device.available_bytes(); bytes > available) {
-    const bool can_halve = held_dtype({}, shape, device.info()) == DType::f32;
-    throw DoesNotFit("{} needs {} on the {}, which has {} free; {}", name, format_bytes(bytes), device.info().name,
-                     format_bytes(available), can_halve ? "try --precision fp16" : "use a device with more memory");
+std::vector<HeldWeights> hold_groups(const Rank& rank, const Architecture& model, const InferenceShape& shape,
+                                     int64_t offloaded_groups) {
+  const std::vector<int64_t> queue = offload_queue(model);
+  std::vector<HeldWeights> groups;
+  for (size_t id = 0; id < queue.size(); ++id) {
+    const ParameterGroup& group = model.groups[id];
+    const bool nf4 = model.is_nf4(group);
+    const WeightForm form{.dtype = nf4 ? shape.precision : held_dtype(group, shape, rank.device.info()),
+                          .nf4 = nf4,
+                          .on_host = group.can_stream() && queue[id] < offloaded_groups};
+    HeldWeights& held = groups.emplace_back(rank, group, form);
+    if (form.on_host) {
+      held.take_owned(rank);
+    } else {
+      held.take_whole(rank);
+    }
   }
-  return bytes;
+  return groups;
+}
+
+std::vector<const HeldWeights*> addresses_of(const std::vector<HeldWeights>& groups) {
+  std::vector<const HeldWeights*> addresses;
+  addresses.reserve(groups.size());
+  for (const HeldWeights& group : groups) addresses.push_back(&group);
+  return addresses;
+}
+
+struct InferencePlan {
+  InferenceLayout layout;
+  ArenaSizes sizes;
+
+  bool fits(const ArenaSizes& room) const { return sizes.device <= room.device && sizes.host <= room.host; }
+};
+
+InferencePlan measure(const DeviceInfo& device, const Architecture& model, const InferenceShape& shape,
+                      const InferenceLayout& layout) {
+  DryRunBackend dry_run(device);
+  InferenceModel run(dry_run, model, shape, layout, {DryRunBackend::kUnlimited, DryRunBackend::kUnlimited});
+  if (shape.scored_tokens > 0) run.loss_sum(TokenBatch::largest(1, shape.scored_tokens));
+  // Every chunk of a long text takes the same room.
+  if (shape.cached_tokens > 0)
+    run.continuation()(0, std::vector<TokenId>(static_cast<size_t>(std::min(shape.cached_tokens, kTokensAtOnce))));
+  return {layout, run.peaks()};
+}
+
+// Fills the device first.
+std::optional<InferencePlan> plan_for(const DeviceInfo& device, const ArenaSizes& room, const Architecture& model,
+                                      const InferenceShape& shape) {
+  if (const InferencePlan whole = measure(device, model, shape, {}); whole.fits(room)) return whole;
+  for (const bool lean : {false, true}) {
+    const int64_t groups = least_where(0, std::ssize(model.groups), [&](int64_t count) {
+      return measure(device, model, shape, {count, lean}).sizes.device <= room.device;
+    });
+    if (const InferencePlan plan = measure(device, model, shape, {groups, lean}); plan.fits(room)) return plan;
+  }
+  return std::nullopt;
+}
+
+// May put `chosen`, and `model` with it, in NF4.
+InferencePlan plan_or_throw(const DeviceInfo& device, const ArenaSizes& room, ChosenModel& chosen, Architecture& model,
+                            const InferenceShape& shape, int64_t length) {
+  if (const auto plan = plan_for(device, room, model, shape)) return *plan;
+  const std::string shortage =
+      fmt::format("{} needs {} on the {}, which has {} free{}", chosen.source.name(),
+                  format_bytes(measure(device, model, shape, {}).sizes.device), device.name, format_bytes(room.device),
+                  room.host > 0 ? fmt::format(" and {} of host RAM to stream from", format_bytes(room.host)) : "");
+  if (held_dtype({}, shape, device) == DType::f32) throw DoesNotFit("{}; try --precision fp16", shortage);
+
+  LoraSpec lora = chosen.lora;
+  lora.nf4 = true;
+  Architecture quantised(chosen.spec, length, lora);
+  const std::optional<InferencePlan> plan = plan_for(device, room, quantised, shape);
+  if (!plan) throw DoesNotFit("{}; use a machine with more memory", shortage);
+  if (chosen.base_was_chosen || device.kind == DeviceKind::cpu) throw DoesNotFit("{}; try --base nf4", shortage);
+  log::warning("{}. Its blocks are therefore held in 4 bits, which changes the results a little", shortage);
+  chosen.lora = lora;
+  model = std::move(quantised);
+  return *plan;
 }
 
 }  // namespace
 
-InferenceModel::InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, int64_t arena_bytes)
+InferenceModel::InferenceModel(Backend& device, Architecture model, const InferenceShape& shape,
+                               const InferenceLayout& layout, const ArenaSizes& sizes)
     : model_(std::move(model)),
-      arena_(device, Place::device, arena_bytes),
-      pass_{device, arena_, *this, shape.precision},
-      transformer_(pass_, model_, kTokensAtOnce),
-      cache_(pass_, model_, shape.cached_tokens) {
-  Tensor expanded;
-  for (const ParameterGroup& group : model_.groups) {
-    if (!model_.lora.nf4 || group.kind != GroupKind::matrices) {
-      groups_.push_back({arena_.take(Use::weights, held_dtype(group, shape, device.info()), 1, group.elements)});
-      continue;
-    }
-    // The blocks are all of one size.
-    if (!expanded) expanded = arena_.take(Use::staging, shape.precision, 1, group.elements);
-    groups_.push_back({expanded, arena_.take(Use::weights, DType::u8, 1, group.elements / 2),
-                       arena_.take(Use::weights, DType::f32, 1, group.elements / kNf4Block)});
-  }
-}
-
-void InferenceModel::store(const Group& group, int64_t at, std::span<const float> values) {
-  if (group.nf4_codes) return upload_nf4(pass_.device, group.nf4_codes, group.nf4_scales, at, values);
-  upload_floats(pass_.device, group.weights.slice_cols(at, std::ssize(values)), values);
-}
-
-void InferenceModel::acquire(GroupId group) {
-  const auto& [weights, codes, scales] = groups_[group];
-  if (codes) pass_.device.dequantise(weights, codes, scales);
-}
+      arena_(device, Place::device, sizes.device),
+      host_arena_(device, Place::pinned_host, sizes.host),
+      rank_{device, alone_, arena_, host_arena_},
+      groups_(hold_groups(rank_, model_, shape, layout.offloaded_groups)),
+      weights_(rank_, model_, addresses_of(groups_), layout.lean ? 1 : 2),
+      pass_{device, arena_, host_arena_, *this, shape.precision},
+      transformer_(pass_, model_, kTokensAtOnce, layout.lean ? kTokensAtOnce : 0),
+      cache_(pass_, model_, shape.cached_tokens) {}
 
 int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architecture& model,
                                       const InferenceShape& shape) {
-  DryRunBackend dry_run(device);
-  InferenceModel model_run(dry_run, model, shape, DryRunBackend::kUnlimited);
-  if (shape.scored_tokens > 0) model_run.loss_sum(TokenBatch::largest(1, shape.scored_tokens));
-  if (shape.cached_tokens > 0)
-    model_run.continuation()(0, std::vector<TokenId>(static_cast<size_t>(shape.cached_tokens)));
-  return model_run.arena_.peak().total() + workspace_bytes(device);
+  return measure(device, model, shape, {}).sizes.device + workspace_bytes(device);
 }
 
-std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, ChosenModel& chosen, InferenceShape shape,
-                                                     int64_t length) {
+std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, const ArenaSizes& room, ChosenModel& chosen,
+                                                     InferenceShape shape, int64_t length) {
   check_runs_on(chosen.spec, device.info());
   // First by what the config claims, so that nothing is fetched in vain.
   Architecture model(chosen.spec, length, chosen.lora);
   shape.stored = model.spec.declared_dtype;
-  arena_bytes_or_throw(device, model, shape, chosen.source.name());
+  plan_or_throw(device.info(), room, chosen, model, shape, length);
   if (chosen.fetch_weights()) model = Architecture(chosen.spec, length, chosen.lora);
   InitialWeights initial(model, &chosen.source, chosen.adapter ? &*chosen.adapter : nullptr);
   shape.stored = stored_dtype(model, initial);
-  const int64_t bytes = arena_bytes_or_throw(device, model, shape, chosen.source.name());
-  auto loaded = std::make_unique<InferenceModel>(device, model, shape, bytes);
-  for (GroupId group = 0; group < std::ssize(model.groups); ++group) {
-    initial.read(group, 0, model.groups[group].elements,
-                 [&](int64_t at, std::span<const float> values) { loaded->store(loaded->groups_[group], at, values); });
+  const auto [layout, sizes] = plan_or_throw(device.info(), room, chosen, model, shape, length);
+  if (sizes.host > 0) {
+    log::info("{} of the weights do not fit on the {}, and stream from host RAM, which is slower",
+              format_bytes(sizes.host), device.info().name);
   }
+  auto loaded = std::make_unique<InferenceModel>(device, model, shape, layout, sizes);
+  for (GroupId group = 0; group < std::ssize(model.groups); ++group)
+    load_weights(loaded->rank_, initial, group, loaded->groups_[group]);
   return loaded;
 }
 

@@ -1,7 +1,8 @@
-// A model whose weights are all on one device and frozen, for scoring and generating.
+// A model with frozen weights, for scoring and generating on one device. What does not fit there streams from host RAM.
 #pragma once
 
 #include "model/continuation.hpp"
+#include "model/store/weight_prefetcher.hpp"
 #include "model/transformer.hpp"
 #include "model/weights/chosen_model.hpp"
 #include "model/weights/initial_weights.hpp"
@@ -15,44 +16,49 @@ struct InferenceShape {
   std::optional<DType> stored;  // the dtype of the matrices in the model's files, if they share one
 };
 
+// None of these changes a result beyond rounding.
+struct InferenceLayout {
+  int64_t offloaded_groups = 0;  // from the head of the `offload_queue`
+  bool lean = false;             // one buffer instead of two, and the feed-forward in chunks
+};
+
 class InferenceModel final : private Parameters {
  public:
-  // What the model takes on `device`, found by a dry run.
+  // What the model takes on `device` when all of it is there, found by a dry run.
   static int64_t planned_bytes(const DeviceInfo& device, const Architecture& model, const InferenceShape& shape);
 
-  // For rows of at most `length` tokens. Throws DoesNotFit before any weight is read.
-  static std::unique_ptr<InferenceModel> load(Backend& device, ChosenModel& chosen, InferenceShape shape,
-                                              int64_t length);
+  // For rows of at most `length` tokens, in arenas no larger than `room`. A card that cannot hold the model even with
+  // the host's help gets it in NF4, unless the user chose the base. Throws DoesNotFit before any weight is read.
+  static std::unique_ptr<InferenceModel> load(Backend& device, const ArenaSizes& room, ChosenModel& chosen,
+                                              InferenceShape shape, int64_t length);
 
-  InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, int64_t arena_bytes);
+  InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, const InferenceLayout& layout,
+                 const ArenaSizes& sizes);
 
   // A loss that is not finite is a RunError.
   double loss_sum(const TokenBatch& batch);
   Continuation continuation();
 
+  ArenaSizes peaks() const { return {arena_.peak().total(), host_arena_.peak().total()}; }
+
  private:
-  struct Group {
-    Tensor weights;
-    // If these are present, `weights` is shared with the other blocks and holds whichever was acquired last.
-    Tensor nf4_codes;
-    Tensor nf4_scales;
-  };
-
-  void store(const Group& group, int64_t at, std::span<const float> values);
-
-  void begin_pass(const PassShape&) override {}
-  void acquire(GroupId group) override;
-  void release(GroupId) override {}
-  Tensor weights(GroupId group) override { return groups_[group].weights; }
+  void begin_pass(const PassShape& shape) override { weights_.begin_pass(shape); }
+  void acquire(GroupId group) override { weights_.acquire(group); }
+  void release(GroupId group) override { weights_.release(group); }
+  Tensor weights(const Parameter& parameter) override { return weights_.weights(parameter); }
   Tensor gradient(GroupId) override { return {}; }
   void gradient_ready(GroupId) override {}
 
   Architecture model_;
+  SoloCommunicator alone_;
   Arena arena_;
+  Arena host_arena_;
+  Rank rank_;
+  std::vector<HeldWeights> groups_;
+  WeightPrefetcher weights_;
   Pass pass_;
   Transformer transformer_;
   KvCache cache_;
-  std::vector<Group> groups_;
 };
 
 }  // namespace finetune

@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "core/tensor.hpp"
+
 namespace finetune {
 
 using GroupId = int;
@@ -45,6 +47,8 @@ struct ParameterGroup {
   std::vector<TensorPart> parts;
 
   bool always_fp32() const { return kind == GroupKind::vectors || kind == GroupKind::constants; }
+  // The others are small, and are read throughout a pass.
+  bool can_stream() const { return kind == GroupKind::embedding || kind == GroupKind::matrices; }
   // The pieces of parts that lie in the group's elements from `first` to `first + count`.
   std::vector<TensorPart> parts_within(int64_t first, int64_t count) const;
 };
@@ -56,6 +60,10 @@ struct Parameter {
   int64_t cols = 0;
 
   explicit operator bool() const { return group != kNoGroup; }
+  bool operator==(const Parameter&) const = default;
+  int64_t elements() const { return rows * cols; }
+  // Its part of a vector that is laid out like its group.
+  Tensor within(Tensor vector) const { return vector.slice_cols(offset, elements()).reshape(rows, cols); }
   Parameter slice_rows(int64_t first, int64_t count) const { return {group, offset + first * cols, count, cols}; }
 };
 
@@ -82,6 +90,7 @@ struct ParameterLayout {
   TensorShapes shapes;           // of the tensors in the model's files
   TensorShapes adapter_shapes;
   std::vector<LinearShape> linears;  // those of the blocks in order, and then the head
+  int64_t largest_matrix = 0;        // the most elements that a block's GEMM reads at once
 };
 
 }  // namespace finetune

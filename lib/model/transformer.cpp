@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "model/layers/embedding.hpp"
 #include "model/layers/head.hpp"
+#include "model/layers/input_stash.hpp"
 
 namespace finetune {
 
@@ -36,17 +37,22 @@ void Transformer::begin_pass(const PassShape& shape) const {
   if (model_.has_adapters()) pass_.parameters.acquire(model_.adapters);
 }
 
+// Saves nothing.
+void Transformer::run_block(int64_t index, const LayerInputs& inputs, Tensor out, Tensor x) const {
+  const Arena::Scope scope(pass_.arena);
+  const Block& block = model_.blocks[index];
+  pass_.holding(block.group, [&] { BlockPass(pass_, block, inputs, x, feed_forward_tokens_).forward(out); });
+}
+
 // Returns the residual stream after the last block. The caller then runs the head `head_slices` times.
 Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums) const {
   begin_pass({.scoring_slices = head_slices});
   const Tensor x = embed(pass_, model_, tokens, {});
   if (sums) pass_.device.add_sum(sums.slice_cols(0, 1), x, Summand::values);
   for (int64_t index = 0; index < model_.spec.num_layers(); ++index) {
-    const Arena::Scope scope(pass_.arena);
-    const Block& block = model_.blocks[index];
     LayerInputs inputs{tokens};
     if (cache != nullptr) inputs.cache = cache->blocks[index].slice_rows(0, cache->length);
-    pass_.holding(block.group, [&] { BlockPass(pass_, block, inputs, x).forward(x); });
+    run_block(index, inputs, x, x);
     if (sums) pass_.device.add_sum(sums.slice_cols(index + 1, 1), x, Summand::values);
   }
   return x;
@@ -96,32 +102,58 @@ void Transformer::train_head(Tensor x, const Training& training) const {
   pass_.device.dropout(last.values, {training.gradient.stream}, {}, last.dropout, last.scale);
 }
 
+void Transformer::recompute_and_go_back(int64_t index, Tensor x, const Training& training) const {
+  const Arena::Scope scope(pass_.arena);
+  const Block& block = model_.blocks[index];
+  const LayerInputs inputs = training.inputs_of(index);
+  pass_.holding(block.group, [&] {
+    BlockPass recomputed(pass_, block, inputs, x, feed_forward_tokens_);
+    recomputed.forward({});
+    recomputed.backward(training.gradient, training.branch_before(model_, index));
+  });
+  pass_.parameters.gradient_ready(block.group);
+}
+
 // Goes forward from block `index` to the loss, and back again. Recursion gives each block's activations exactly the
 // lifetime they need on the arena's stack.
 void Transformer::train_from(int64_t index, Tensor x, const Training& training) const {
   if (index == model_.spec.num_layers()) return train_head(x, training);
   const Block& block = model_.blocks[index];
   const LayerInputs inputs = training.inputs_of(index);
-  const bool recompute = index < training.options.recomputed_blocks;
 
   const Arena::Scope block_scope(pass_.arena);
   std::optional<BlockPass> saved;
-  if (!recompute) saved.emplace(pass_, block, inputs, x);
+  if (index >= training.options.recomputed_blocks) saved.emplace(pass_, block, inputs, x);
   {
     const Arena::Scope output_scope(pass_.arena);
     const Tensor out = pass_.floats(x.rows, x.cols);
-    pass_.holding(block.group, [&] {
-      if (saved) return saved->forward(out);
-      const Arena::Scope scratch_scope(pass_.arena);
-      BlockPass(pass_, block, inputs, x).forward(out);
-    });
+    if (saved) {
+      pass_.holding(block.group, [&] { saved->forward(out); });
+    } else {
+      run_block(index, inputs, out, x);
+    }
     train_from(index + 1, out, training);
   }
-  pass_.holding(block.group, [&] {
-    if (recompute) saved.emplace(pass_, block, inputs, x).forward({});
-    saved->backward(training.gradient, training.branch_before(model_, index));
-  });
+  if (!saved) return recompute_and_go_back(index, x, training);
+  pass_.holding(block.group, [&] { saved->backward(training.gradient, training.branch_before(model_, index)); });
   pass_.parameters.gradient_ready(block.group);
+}
+
+// The same from block 0, when some inputs wait in host RAM.
+void Transformer::train_offloaded(Tensor x, const Training& training) const {
+  const int64_t offloaded = training.options.offloaded_inputs;
+  expect(offloaded < training.options.recomputed_blocks, "only recomputed blocks' inputs are offloaded");
+  const Arena::Scope host_scope(pass_.host_arena);
+  InputStash stash(pass_, x, offloaded);
+  for (int64_t index = 0; index <= offloaded; ++index) {
+    stash.before_forward(index);
+    run_block(index, training.inputs_of(index), stash.input(index + 1), stash.input(index));
+  }
+  train_from(offloaded + 1, stash.input(offloaded + 1), training);
+  for (int64_t index = offloaded; index >= 0; --index) {
+    stash.before_backward(index);
+    recompute_and_go_back(index, stash.input(index), training);
+  }
 }
 
 void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch,
@@ -134,7 +166,12 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
   pass_.device.zero(training.gradient.stream);
   const int64_t slices = count_head_slices(tokens, slice_tokens_);
   begin_pass({.scoring_slices = options.weights.needs_scores ? slices : 0, .training_slices = slices});
-  train_from(0, embed(pass_, model_, tokens, training.dropout(0)), training);
+  const Tensor x = embed(pass_, model_, tokens, training.dropout(0));
+  if (options.offloaded_inputs > 0) {
+    train_offloaded(x, training);
+  } else {
+    train_from(0, x, training);
+  }
   pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors);
   embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient.stream);
 }

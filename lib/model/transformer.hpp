@@ -24,6 +24,7 @@ struct BackwardOptions {
   float dropout = 0;
   uint64_t dropout_key = 0;
   int64_t recomputed_blocks = 0;  // activation checkpointing: the first this many keep only their input
+  int64_t offloaded_inputs = 0;   // of those, the first this many keep it in host RAM; the last of them never does
 };
 
 // What each block's mixer keeps of the tokens so far.
@@ -36,9 +37,10 @@ struct KvCache {
 
 class Transformer {
  public:
-  // `slice_tokens` is how many tokens' logits exist at once.
-  Transformer(const Pass& pass, const Architecture& model, int64_t slice_tokens)
-      : pass_(pass), model_(model), slice_tokens_(slice_tokens) {}
+  // `slice_tokens` is how many tokens' logits exist at once. A block that saves no activations takes
+  // `feed_forward_tokens` through its feed-forward at once, or all if that is 0.
+  Transformer(const Pass& pass, const Architecture& model, int64_t slice_tokens, int64_t feed_forward_tokens)
+      : pass_(pass), model_(model), slice_tokens_(slice_tokens), feed_forward_tokens_(feed_forward_tokens) {}
 
   // Adds the batch's summed cross-entropy to `loss_sum`, which is fp32 [1].
   void add_loss(Tensor loss_sum, const TokenBatch& batch) const;
@@ -64,12 +66,16 @@ class Transformer {
   void begin_pass(const PassShape& shape) const;
   Tensor forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums = {}) const;
   void append(KvCache& cache, std::span<const TokenId> ids, const LogitReader& read) const;
+  void run_block(int64_t index, const LayerInputs& inputs, Tensor out, Tensor x) const;
+  void recompute_and_go_back(int64_t index, Tensor x, const Training& training) const;
+  void train_offloaded(Tensor x, const Training& training) const;
   void train_from(int64_t index, Tensor x, const Training& training) const;
   void train_head(Tensor x, const Training& training) const;
 
   Pass pass_;
   const Architecture& model_;
   int64_t slice_tokens_;
+  int64_t feed_forward_tokens_;
 };
 
 }  // namespace finetune

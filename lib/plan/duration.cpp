@@ -21,6 +21,7 @@ Duration estimate_duration(const Workload& workload, const Layout& layout, const
   }
   for (const std::vector<Sequence>& batch : course.typical_batches) {
     const auto micro_batches = split_batch(batch, {0, hardware.ranks, layout.micro_batch_size, length});
+    trainer.begin_step(0);
     for (const TokenBatch& micro_batch : micro_batches)
       trainer.accumulate(micro_batch, {}, &micro_batch == &micro_batches.back());
     trainer.finish_gradient();

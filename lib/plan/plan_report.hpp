@@ -8,6 +8,8 @@ namespace finetune {
 
 // What a plan's device bytes are for, by name.
 std::vector<std::pair<const char*, int64_t>> device_breakdown(const Plan& plan);
+// The same for what each rank pins in host RAM.
+std::vector<std::pair<const char*, int64_t>> host_breakdown(const Plan& plan);
 // What a card's context, NCCL and other programs hold, or what we leave for them.
 int64_t reserve_bytes(const Hardware& hardware);
 
@@ -19,9 +21,5 @@ std::string describe_plan(const Plan& plan, const Workload& workload, const Memo
 
 // The choices of a layout, under their keys in the config's "memory".
 Json layout_json(const Layout& layout);
-
-// For a plan that does not fit: by how much, and the smallest change after which it would.
-std::string explain_misfit(const Plan& plan, const Workload& workload, const MemoryConfig& memory,
-                           const Hardware& hardware);
 
 }  // namespace finetune

@@ -1,6 +1,7 @@
 #include "plan/planner.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "devices/cards.hpp"
 
@@ -10,8 +11,16 @@ namespace {
 // Larger micro-batches are no faster.
 constexpr int64_t kMaxUsefulTokens = 32768;
 
-// An allowance for a process's code, libraries, tokenizer and file buffers.
-int64_t process_bytes(const DeviceInfo& device) { return device.kind == DeviceKind::cuda ? kGiB : 256 * kMiB; }
+// Offloading only to be faster leaves the rest of the RAM to the file cache and to other programs.
+constexpr double kSpareHostShare = 0.8;
+
+// Both descend.
+constexpr std::array<int64_t, 7> kSliceTokens{2048, 1024, 512, 256, 128, 64, 16};
+constexpr std::array<int64_t, 3> kFeedForwardTokens{4096, 1024, 256};
+
+double least_seconds(std::span<const Plan> plans) {
+  return plans.empty() ? INFINITY : std::ranges::min(plans, {}, &Plan::step_seconds).step_seconds;
+}
 
 class Planner {
  public:
@@ -20,105 +29,155 @@ class Planner {
         memory_(memory),
         hardware_(hardware),
         rates_(rates_of(hardware.device, workload.precision)),
-        share_(ceil_div(workload.batch_size, hardware.ranks)) {}
+        blocks_(workload.model->spec.num_layers()),
+        share_(ceil_div(workload.batch_size, hardware.ranks)),
+        footprints_(workload, hardware.device, hardware.ranks) {}
 
-  Plan choose() const {
+  // One that fits if any does, and otherwise the one that comes nearest.
+  Plan leanest() {
     std::vector<Plan> plans;
-    for (const bool offload : offloads()) {
-      for (const Shard shard : shards()) add_plans(plans, {shard, offload});
-    }
-    if (std::none_of(plans.begin(), plans.end(), [](const Plan& plan) { return plan.fits; })) {
-      return *std::min_element(plans.begin(), plans.end(),
-                               [&](const Plan& a, const Plan& b) { return load(a) < load(b); });
-    }
-    std::erase_if(plans, [](const Plan& plan) { return !plan.fits; });
-    // The estimate is too rough to be worth memory for its last two percent.
-    const double least = std::min_element(plans.begin(), plans.end(), [](const Plan& a, const Plan& b) {
-                           return a.step_seconds < b.step_seconds;
-                         })->step_seconds;
-    std::erase_if(plans, [&](const Plan& plan) { return plan.step_seconds > 1.02 * least; });
-    return with_resident_head(*std::min_element(
-        plans.begin(), plans.end(), [](const Plan& a, const Plan& b) { return a.device_bytes < b.device_bytes; }));
+    for (const Shard shard : shards()) plans.push_back(leanest(shard, micro_batch_sizes().front()));
+    return std::ranges::min(plans, {}, [&](const Plan& plan) { return load(plan); });
   }
 
-  std::optional<Plan> repeat(const Layout& layout) const {
-    const int64_t blocks = workload_.model->spec.num_layers();
+  Plan choose() {
+    std::vector<Plan> plans;
+    for (const Shard shard : shards()) {
+      for (const int64_t size : micro_batch_sizes()) {
+        if (!leanest(shard, size).fits) break;
+        add_plans_for_slices(plans, {shard, size});
+      }
+    }
+    return plans.empty() ? leanest() : best_of(std::move(plans));
+  }
+
+  std::optional<Plan> repeat(const Layout& then) {
     const bool allowed =
-        memory_.shard.value_or(layout.shard) == layout.shard &&
-        memory_.offload.value_or(layout.offload) == layout.offload &&
-        std::min(memory_.recomputed_blocks.value_or(layout.recomputed_blocks), blocks) == layout.recomputed_blocks &&
-        std::min(memory_.micro_batch_size.value_or(layout.micro_batch_size), share_) == layout.micro_batch_size;
-    if (!allowed) return std::nullopt;
-    const Plan plan = dry_run(layout);
-    return plan.fits ? std::optional(with_resident_head(plan)) : std::nullopt;
+        memory_.shard.value_or(then.shard) == then.shard &&
+        std::min(memory_.micro_batch_size.value_or(then.micro_batch_size), share_) == then.micro_batch_size &&
+        memory_.feed_forward_tokens.value_or(then.feed_forward_tokens) == then.feed_forward_tokens;
+    std::vector<Plan> plans;
+    if (allowed) add_plans(plans, {then.shard, then.micro_batch_size, then.slice_tokens, then.feed_forward_tokens});
+    return plans.empty() ? std::nullopt : std::optional(best_of(std::move(plans)));
   }
 
  private:
-  // Adds the leanest plan with this sharding and offload, and if that fits, the faster ones that do too.
-  void add_plans(std::vector<Plan>& plans, Layout layout) const {
-    const int64_t blocks = workload_.model->spec.num_layers();
-    const int64_t fewest = std::min(memory_.recomputed_blocks.value_or(0), blocks);
-    layout.recomputed_blocks = std::min(memory_.recomputed_blocks.value_or(blocks), blocks);
-    for (const int64_t size : micro_batch_sizes()) {
-      layout.micro_batch_size = size;
-      bool any_fits = false;
-      for (const int64_t tokens : {16, 64, 128, 256, 512, 1024, 2048}) {
-        layout.slice_tokens = tokens;
-        const Plan leanest = plans.emplace_back(dry_run(layout));
-        if (!leanest.fits) break;
-        any_fits = true;
-        plans.push_back(with_least_recomputation(leanest, fewest));
-        if (tokens >= size * workload_.sequence_length) break;
+  Plan leanest(Shard shard, int64_t micro_batch_size) {
+    return placed(
+        {shard, micro_batch_size, kSliceTokens.back(), feed_forward_sizes(micro_batch_size).back(), most_recomputed()});
+  }
+
+  // The estimate is too rough to be worth memory for its last two percent.
+  Plan best_of(std::vector<Plan> plans) {
+    const double least = least_seconds(plans);
+    std::erase_if(plans, [&](const Plan& plan) { return plan.step_seconds > 1.02 * least; });
+    return with_resident_head(std::ranges::min(plans, {}, [](const Plan& plan) {
+      return std::tuple(plan.host_bytes, plan.layout.feed_forward_tokens > 0, plan.device_bytes);
+    }));
+  }
+
+  // Tries ever smaller slices of the head, until they only make it slower.
+  void add_plans_for_slices(std::vector<Plan>& plans, Layout layout) {
+    const int64_t tokens = layout.micro_batch_size * workload_.sequence_length;
+    double least = INFINITY;
+    for (size_t i = 0; i < kSliceTokens.size(); ++i) {
+      if (i + 1 < kSliceTokens.size() && kSliceTokens[i + 1] >= tokens) continue;
+      layout.slice_tokens = kSliceTokens[i];
+      const size_t before = plans.size();
+      for (const int64_t chunk : feed_forward_sizes(layout.micro_batch_size)) {
+        layout.feed_forward_tokens = chunk;
+        const std::optional<Plan> lean = add_plans(plans, layout);
+        if (lean && (chunk > 0 || lean->use.host.total() == 0)) break;
       }
-      if (!any_fits) return;
+      const double seconds = least_seconds(std::span(plans).subspan(before));
+      if (seconds > 1.05 * least) return;
+      least = std::min(least, seconds);
     }
+  }
+
+  // Adds the plans that sum as `layout` says. The first recomputes all that it may, and is returned if it fits. Each
+  // of the others offloads one more kind of thing, in order to recompute less.
+  std::optional<Plan> add_plans(std::vector<Plan>& plans, Layout layout) {
+    const auto recomputing = [&](int64_t blocks, size_t kinds) {
+      layout.recomputed_blocks = blocks;
+      return placed(layout, kinds);
+    };
+    const Plan lean = recomputing(most_recomputed(), kOffloads.size());
+    if (!lean.fits) return std::nullopt;
+    plans.push_back(timed(lean));
+
+    const bool needs_recomputation = layout.feed_forward_tokens > 0 || must_offload(Offload::activations);
+    const int64_t fewest = memory_.recomputed_blocks || needs_recomputation ? most_recomputed() : 0;
+    int64_t most = most_recomputed();
+    for (size_t kinds = 0; kinds <= (chooses_offload() ? kOffloads.size() : 0) && fewest < most; ++kinds) {
+      const auto fits = [&](int64_t blocks) {
+        const Plan plan = recomputing(blocks, kinds);
+        return plan.fits && (kinds == 0 || static_cast<double>(plan.host_bytes) <=
+                                               kSpareHostShare * static_cast<double>(hardware_.host_capacity));
+      };
+      if (!fits(most - 1)) continue;
+      most = fits(fewest) ? fewest : least_where(fewest + 1, most - 1, fits);
+      plans.push_back(timed(recomputing(most, kinds)));
+    }
+    return lean;
+  }
+
+  // Fills the device first: offloads as little of the first `kinds` as makes it fit, the cheapest to move first.
+  Plan placed(Layout layout, size_t kinds = kOffloads.size()) {
+    for (const Offload kind : kOffloads) layout.offloaded[kind] = must_offload(kind) ? all_of(kind, layout) : 0;
+    const auto with = [&](Offload kind, int64_t count) {
+      Layout changed = layout;
+      changed.offloaded[kind] = count;
+      return measured(changed);
+    };
+    const auto trim = [&](Offload kind) {
+      const auto fits = [&](int64_t count) { return fits_device(with(kind, count)); };
+      if (layout.offloaded[kind] > 0) layout.offloaded[kind] = least_where(1, layout.offloaded[kind], fits);
+    };
+    if (!chooses_offload()) return measured(layout);
+    for (const Offload kind : std::span(kOffloads).first(kinds)) {
+      const Plan so_far = measured(layout);
+      if (fits_device(so_far)) break;
+      const Plan all = with(kind, all_of(kind, layout));
+      // The buffers that it would travel through may take more than it frees.
+      if (all.device_bytes < so_far.device_bytes) layout = all.layout;
+      if (fits_device(all)) trim(kind);
+    }
+    // The last group to go may have left room for smaller things that the host cannot take.
+    if (const Plan plan = measured(layout); fits_device(plan) && !plan.fits) std::ranges::for_each(kOffloads, trim);
+    return measured(layout);
   }
 
   // This is tried last, with whatever room is left, so that it never changes a choice that bears on rounding.
-  Plan with_resident_head(const Plan& plan) const {
+  Plan with_resident_head(const Plan& plan) {
     Layout layout = plan.layout;
     const bool sliced = layout.slice_tokens < layout.micro_batch_size * (workload_.sequence_length - 1);
-    if (layout.shard != Shard::weights || hardware_.ranks == 1 || !sliced) return plan;
+    if (layout.shard != Shard::weights || hardware_.ranks == 1 || !sliced || layout.offloaded[Offload::weights] > 0)
+      return plan;
     layout.resident_head = true;
-    const Plan resident = dry_run(layout);
-    return resident.fits ? resident : plan;
+    const Plan resident = measured(layout);
+    return resident.fits ? timed(resident) : plan;
   }
 
-  // A bisection that tries `fewest` first, because that usually fits.
-  Plan with_least_recomputation(Plan best, int64_t fewest) const {
-    for (int64_t tried = fewest; fewest < best.layout.recomputed_blocks;
-         tried = (fewest + best.layout.recomputed_blocks) / 2) {
-      Layout layout = best.layout;
-      layout.recomputed_blocks = tried;
-      if (const Plan plan = dry_run(layout); plan.fits) {
-        best = plan;
-      } else {
-        fewest = tried + 1;
-      }
-    }
-    return best;
-  }
-
-  Plan dry_run(const Layout& layout) const {
-    DryRunBackend device(hardware_.device, rates_);
-    DryRunCommunicator peers(device, hardware_.ranks);
-    Trainer trainer(device, peers, workload_, layout, {DryRunBackend::kUnlimited, DryRunBackend::kUnlimited});
-    Plan plan{.layout = layout, .step_seconds = time_full_step(trainer, device, workload_, layout, hardware_.ranks)};
-    trainer.evaluate(TokenBatch::largest(layout.micro_batch_size, workload_.sequence_length));
-    if (const int64_t window = workload_.sample_window; window > 0) {
-      trainer.generate(window, [&](const GreedyContinuation& model) {
-        model(0, std::vector<TokenId>(static_cast<size_t>(window)), {});
-      });
-    }
-    plan.device_use = trainer.device_peak();
-    plan.arenas = {plan.device_use.total(), trainer.host_peak().total()};
-    plan.device_bytes = plan.arenas.device + fixed_bytes(hardware_.device, hardware_.ranks);
+  Plan measured(const Layout& layout) {
+    Plan plan{.layout = layout, .use = footprints_.of(layout)};
+    plan.device_bytes = plan.use.device.total() + fixed_bytes(hardware_.device, hardware_.ranks);
     const int64_t device_in_ram = hardware_.device_is_in_ram() ? plan.device_bytes : 0;
-    plan.host_bytes = hardware_.ranks_per_host * (plan.arenas.host + device_in_ram + workload_.unread_data_bytes +
+    plan.host_bytes = hardware_.ranks_per_host * (plan.use.host.total() + device_in_ram + workload_.unread_data_bytes +
                                                   process_bytes(hardware_.device));
-    plan.fits = plan.device_bytes <= device_budget(hardware_, memory_) && plan.host_bytes <= hardware_.host_capacity;
+    plan.fits = fits_device(plan) && plan.host_bytes <= hardware_.host_capacity;
     return plan;
   }
+
+  Plan timed(Plan plan) const {
+    DryRunBackend device(hardware_.device, rates_);
+    DryRunCommunicator peers(device, hardware_.ranks);
+    Trainer trainer(device, peers, workload_, plan.layout, plan.arenas());
+    plan.step_seconds = time_full_step(trainer, device, workload_, plan.layout, hardware_.ranks);
+    return plan;
+  }
+
+  bool fits_device(const Plan& plan) const { return plan.device_bytes <= device_budget(hardware_, memory_); }
 
   // The larger share that a plan takes, of the device or of the host.
   double load(const Plan& plan) const {
@@ -129,9 +188,13 @@ class Planner {
                     share(plan.host_bytes, hardware_.host_capacity));
   }
 
-  std::vector<bool> offloads() const {
-    if (memory_.offload) return {*memory_.offload};
-    return hardware_.device_is_in_ram() ? std::vector{false} : std::vector{false, true};
+  bool must_offload(Offload kind) const { return memory_.offload && (*memory_.offload)[kind] > 0; }
+  bool chooses_offload() const { return !memory_.offload && !hardware_.device_is_in_ram(); }
+  int64_t most_recomputed() const { return std::min(memory_.recomputed_blocks.value_or(blocks_), blocks_); }
+
+  int64_t all_of(Offload kind, const Layout& layout) const {
+    if (kind == Offload::activations) return std::max<int64_t>(layout.recomputed_blocks - 1, 0);
+    return std::ssize(workload_.model->groups);
   }
 
   std::vector<Shard> shards() const {
@@ -152,11 +215,23 @@ class Planner {
     return sizes;
   }
 
+  // From the fastest to the leanest.
+  std::vector<int64_t> feed_forward_sizes(int64_t micro_batch_size) const {
+    if (memory_.feed_forward_tokens) return {*memory_.feed_forward_tokens};
+    std::vector<int64_t> sizes{0};
+    std::ranges::copy_if(kFeedForwardTokens, std::back_inserter(sizes), [&](int64_t tokens) {
+      return tokens < micro_batch_size * workload_.sequence_length && most_recomputed() == blocks_;
+    });
+    return sizes;
+  }
+
   const Workload& workload_;
   const MemoryConfig& memory_;
   const Hardware& hardware_;
   Rates rates_;
+  int64_t blocks_;
   int64_t share_;  // the most sequences that a rank has in a step
+  Footprints footprints_;
 };
 
 }  // namespace
@@ -164,14 +239,18 @@ class Planner {
 double time_full_step(Trainer& trainer, const DryRunBackend& device, const Workload& workload, const Layout& layout,
                       int ranks) {
   const TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload.sequence_length);
-  // One micro-batch stands for all before the last.
   const int64_t earlier = ceil_div(ceil_div(workload.batch_size, ranks), layout.micro_batch_size) - 1;
-  if (earlier > 0) trainer.accumulate(batch, {}, /*last=*/false);
-  const double each_earlier = device.seconds();
+  // The first has no sums to fetch, and the second stands for all the others before the last.
+  double each_later = 0;
+  for (int64_t i = 0; i < std::min<int64_t>(earlier, 2); ++i) {
+    const double before = device.seconds();
+    trainer.accumulate(batch, {}, /*last=*/false);
+    each_later = device.seconds() - before;
+  }
   trainer.accumulate(batch, {}, /*last=*/true);
   trainer.finish_gradient();
   trainer.update({});
-  return device.seconds() + static_cast<double>(earlier - 1) * each_earlier;
+  return device.seconds() + static_cast<double>(std::max<int64_t>(earlier - 2, 0)) * each_later;
 }
 
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory) {
@@ -180,7 +259,18 @@ int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory) {
 }
 
 Plan make_plan(const Workload& workload, const MemoryConfig& memory, const Hardware& hardware) {
-  return Planner(workload, memory, hardware).choose();
+  Planner planner(workload, memory, hardware);
+  // A run that could do without the offload that it asks for sums as it would without, so that no bit changes.
+  MemoryConfig without = memory;
+  without.offload = Offloaded();
+  if (memory.offload && memory.offload != without.offload && can_fit(workload, without, hardware)) {
+    if (const auto plan = planner.repeat(Planner(workload, without, hardware).choose().layout)) return *plan;
+  }
+  return planner.choose();
+}
+
+bool can_fit(const Workload& workload, const MemoryConfig& memory, const Hardware& hardware) {
+  return Planner(workload, memory, hardware).leanest().fits;
 }
 
 std::optional<Plan> repeat_plan(const Layout& layout, const Workload& workload, const MemoryConfig& memory,

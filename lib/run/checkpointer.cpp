@@ -4,6 +4,7 @@
 #include "core/log.hpp"
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
+#include "run/saving.hpp"
 
 namespace finetune {
 
@@ -42,24 +43,18 @@ void Checkpointer::save(Trainer& trainer, CheckpointRecord record, std::span<con
   const Clock::time_point start = Clock::now();
   const auto seconds = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
   std::optional<CheckpointWriter> writer;
-  if (contents_) {
-    folder_.clear_leftovers();
-    writer.emplace(folder_.path_of(step), job_.model, job_.config.optimizer.rule.kind, *contents_);
-  }
-  team_.device().synchronize();
-  const int64_t groups = std::ssize(job_.model.groups);
-  for (GroupId group = 0; group < groups; ++group) {
-    if (seconds() > 1) log::progress(fmt::format("saving step {}: {}%", step, int64_t{100} * group / groups));
-    for (const Field field : {Field::master, Field::first, Field::second, Field::scales}) {
-      trainer.save(group, field, [&](int64_t first, Tensor values) { writer->write(group, field, first, values); });
-    }
-    team_.heartbeat();
-  }
-  if (writer) {
-    writer->end_tensors();
-    record.save_seconds = seconds();
-    writer->finish(record, steps);
-  }
+  if (team_.leads()) folder_.clear_leftovers();
+  if (contents_)
+    writer.emplace(folder_.path_of(step), job_.model, job_.config.optimizer.rule.kind, *contents_, co_writers(team_));
+  const auto write = [&](GroupId group, Field field, int64_t first, Tensor values) {
+    writer->write(group, field, first, values);
+  };
+  save_fields(trainer, team_, kFields, {write, [&] { writer->sync(); }}, [&](int64_t percent) {
+    if (seconds() > 1) log::progress(fmt::format("saving step {}: {}%", step, percent));
+  });
+  if (writer) writer->end_tensors();
+  record.save_seconds = seconds();
+  if (team_.leads()) writer->finish(record, steps);
   team_.barrier();
   save_seconds_ = seconds();
   last_save_ = Clock::now();

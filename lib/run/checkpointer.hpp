@@ -1,4 +1,4 @@
-// When checkpoints are written and when old ones go. Every rank has one and makes the same calls; the leader writes.
+// When checkpoints are written and when old ones go. Every rank has one and makes the same calls.
 #pragma once
 
 #include <chrono>
@@ -11,7 +11,7 @@ namespace finetune {
 
 class Checkpointer {
  public:
-  // `contents` is for the leader alone. `resumed` may be null.
+  // `contents` is for the ranks that write files. `resumed` may be null.
   Checkpointer(const Job& job, Team& team, std::optional<FolderContents> contents, int64_t checkpoint_bytes,
                int64_t started, const CheckpointRecord* resumed);
 

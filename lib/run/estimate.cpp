@@ -40,8 +40,12 @@ RunEstimate estimate_run(const TrainingConfig& training, Corpus* corpus, const W
   const bool on_cpu = device.kind == DeviceKind::cpu;
   const Rates rates = on_cpu ? measure_cpu_rates(device, workload.precision) : rates_of(device, workload.precision);
   const Course course = corpus != nullptr ? course_of(*corpus, training) : Course{.steps = training.steps};
+  const Duration duration = estimate_duration(workload, layout, hardware, rates, course);
+  Rates instant_links = rates;
+  instant_links.host_link_bytes = instant_links.peer_link_bytes = INFINITY;
+  const Duration computing = estimate_duration(workload, layout, hardware, instant_links, course);
   return {
-      course.steps, estimate_duration(workload, layout, hardware, rates, course),
+      course.steps, duration, 1 - duration.tokens_per_second / computing.tokens_per_second,
       fmt::format("{} and {}",
                   on_cpu ? "this CPU's speed just now" : fmt::format("the {}'s specifications", nearest_card(device)),
                   corpus != nullptr ? "the rows of data.train" : "full rows")};
@@ -55,7 +59,10 @@ std::string describe_estimate(const RunEstimate& estimate) {
                                  ? fmt::format("so {} {} about {}", format_count(*estimate.steps, "step"),
                                                *estimate.steps == 1 ? "takes" : "take", format_duration(*seconds))
                                  : "but the number of steps needs the data or training.steps";
-  return fmt::format("Estimated from {}: about {} target tokens/s, {}.", estimate.basis, rate, length);
+  const int64_t percent = std::llround(100 * estimate.transfer_share);
+  return fmt::format(
+      "Estimated from {}: about {} target tokens/s, {}.{}", estimate.basis, rate, length,
+      percent > 0 ? fmt::format("\nAbout {}% of a step is transfers that computing does not hide.", percent) : "");
 }
 
 }  // namespace finetune

@@ -9,7 +9,8 @@ namespace finetune {
 struct RunEstimate {
   std::optional<int64_t> steps;
   Duration duration;
-  std::string basis;  // the rates and the rows that it assumes, in words
+  double transfer_share = 0;  // of a step: the copies and collectives that computing does not hide
+  std::string basis;          // the rates and the rows that it assumes, in words
 };
 
 // `corpus` is null if the data was not read. On the CPU this measures the processor.

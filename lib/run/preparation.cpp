@@ -8,8 +8,10 @@
 #include "core/host.hpp"
 #include "core/log.hpp"
 #include "plan/plan_report.hpp"
+#include "plan/remedy.hpp"
 #include "run/output/disk_needs.hpp"
 #include "run/output/saved_contents.hpp"
+#include "run/saving.hpp"
 
 namespace finetune {
 
@@ -76,15 +78,19 @@ Output reserve_output(History history, Job& job, const Corpus& corpus, const Ori
                       Team& team) {
   const RunConfig& config = job.config;
   const CheckpointRecord* resumed = origin.resumed ? &origin.resumed->record() : nullptr;
-  if (!team.leads()) return {.checkpointer = {job, team, std::nullopt, 0, history.started, resumed}};
+  if (!writes_files(team)) return {.checkpointer = {job, team, std::nullopt, 0, history.started, resumed}};
 
   FolderContents result = result_contents(job, corpus, origin.initial, precision);
-  const DiskNeeds needs = DiskNeeds::of(job, result.bytes(), result.small_file_bytes(), corpus.total_steps());
+  FolderContents saved = checkpoint_contents(job, corpus, precision);
+  if (!team.leads())
+    return {std::nullopt, std::move(result), {job, team, std::move(saved), 0, history.started, resumed}};
+
+  const DiskNeeds needs =
+      DiskNeeds::of(job, precision, result.bytes(), result.small_file_bytes(), corpus.total_steps());
   const CheckpointFolder checkpoints(config.output);
   // New checkpoints take the place of old ones.
   const int64_t room = free_disk_bytes(config.output) + (needs.keep > 0 ? checkpoints.replaceable_bytes() : 0);
   if (needs.total() > room) throw DoesNotFit("{}", needs.explain(config, room));
-  FolderContents saved = checkpoint_contents(job, corpus);
 
   if (!history.folder) history.folder.emplace(config);
   if (resumed == nullptr && (fs::exists(config.output / kSummaryFile) || !checkpoints.steps().empty())) {

@@ -41,7 +41,7 @@ Origin open_origin(Job& job, Corpus& corpus);
 
 void warn_of_untrained_tokens(const Corpus& corpus, InitialWeights& initial);
 
-// Only the leader has the first two.
+// Only the leader has the folder, and only the ranks that write files have the result.
 struct Output {
   std::optional<OutputFolder> folder;
   std::optional<FolderContents> result;

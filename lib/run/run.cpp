@@ -9,6 +9,7 @@
 #include "run/output/progress.hpp"
 #include "run/preparation.hpp"
 #include "run/samples.hpp"
+#include "run/saving.hpp"
 #include "run/self_check.hpp"
 
 namespace finetune {
@@ -35,7 +36,7 @@ void agree_on_checkpoint(int64_t step, const RunConfig& config, Team& team) {
                    config.output.string());
 }
 
-void load_weights(const Training& training, Origin& origin) {
+void load_trainer(const Training& training, Origin& origin) {
   const int64_t groups = std::ssize(training.facts.job.model.groups);
   CheckpointReader* resumed = origin.resumed.get();
   for (GroupId group = 0; group < groups; ++group) {
@@ -154,20 +155,15 @@ TimedProfile take_steps(const Training& training, Progress& progress, Profiler& 
 Checksums save_result(const Training& training) {
   const Job& job = training.facts.job;
   const Output& output = training.output;
-  training.team.device().synchronize();
+  Team& team = training.team;
   std::optional<ModelExport> model;
-  if (output.result) {
-    output.folder->clear_leftovers();
-    model.emplace(job.config.result_folder(), job.model, *output.result);
-  }
-  for (GroupId group = 0; group < std::ssize(job.model.groups); ++group) {
-    training.trainer.save(group, Field::master,
-                          [&](int64_t first, Tensor values) { model->write(group, first, values); });
-    training.team.heartbeat();
-  }
+  if (output.folder) output.folder->clear_leftovers();
+  if (output.result) model.emplace(job.config.result_folder(), job.model, *output.result, co_writers(team));
+  const auto write = [&](GroupId group, Field, int64_t first, Tensor values) { model->write(group, first, values); };
+  save_fields(training.trainer, team, std::array{Field::master}, {write, [&] { model->sync(); }}, [](int64_t) {});
   if (!model) return {};
   Checksums files = model->end_files();
-  output.folder->install_result(model->draft(), weights_file_of(job.model));
+  if (output.folder) output.folder->install_result(model->draft(), weights_file_of(job.model));
   return files;
 }
 
@@ -242,7 +238,7 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
   team.start_watching();
   agree_on_checkpoint(output.checkpointer.newest_step(), config, team);
   Profiler profiler(team.device());
-  Trainer trainer(config.profile ? profiler : team.device(), team.communicator(), workload, plan.layout, plan.arenas);
+  Trainer trainer(config.profile ? profiler : team.device(), team.communicator(), workload, plan.layout, plan.arenas());
   TrainingLoop loop(job.config, corpus, team, trainer, workload, plan.layout,
                     [&] { return output.checkpointer.request(); });
   const Training training{facts, team, trainer, loop, output};
@@ -250,7 +246,7 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
     trainer.lend_memory([&](Tensor spare) {
       check_device(team.device(), spare, workload, static_cast<float>(job.config.training.dropout));
     });
-    load_weights(training, origin);
+    load_trainer(training, origin);
     train(new_record(facts, device_budget), training, std::move(origin.resumed), samples, profiler);
   } catch (const std::exception&) {
     if (on_failure == OnFailure::abandon) abandon_run(current_error());

@@ -114,6 +114,7 @@ class Miniature {
         model(tokens_ - 1, ids.last(1), {});
       });
     }
+    trainer.begin_step(1);
     trainer.accumulate(batch, {.dropout = dropout_}, /*last=*/true);
     trainer.finish_gradient();
     trainer.update({.learning_rate = 0.1, .beta1 = 0.9, .beta2 = 0.99, .epsilon = 1e-3, .weight_decay = 0.1});

@@ -72,6 +72,7 @@ bool TrainingLoop::find_gradient(const std::vector<TokenBatch>& micro_batches, d
         .loss_scale = static_cast<float>(loss_scale_.value() / normaliser),
         .dropout = static_cast<float>(config_.training.dropout),
         .dropout_key = derive_key(key_for(config_.seed, RandomUse::dropout), static_cast<uint64_t>(metrics.step))};
+    trainer_.begin_step(derive_key(key_for(config_.seed, RandomUse::rounding), static_cast<uint64_t>(metrics.step)));
     for (const TokenBatch& micro_batch : micro_batches) {
       // Several ranks finish the step instead, because agreeing here would make each wait for its device.
       if (split_.ranks == 1 && agree_to_stop()) return false;

@@ -2,24 +2,19 @@
 
 #include <algorithm>
 
-#include "backend/nf4.hpp"
-
 namespace finetune {
 namespace {
 
-OptimizerState take_state(Arena& arena, OptimizerKind kind, int64_t count) {
-  const auto take = [&](Field field, int64_t elements) {
-    const std::optional<DType> dtype = state_dtype(kind, field);
-    return dtype ? arena.take(Use::optimizer, *dtype, 1, elements) : Tensor{};
-  };
-  return {take(Field::first, count), take(Field::second, count), take(Field::scales, 2 * count / kQuantisationBlock)};
+bool has_narrow_master(const ParameterGroup& group, const Workload& workload) {
+  return workload.narrow_master && group.trained && group.can_stream();
 }
 
-Shard shard_for(const ParameterGroup& group, const Layout& layout) {
+Shard shard_for(const ParameterGroup& group, const Workload& workload, const Layout& layout) {
   const Shard asked = group.in_head && layout.resident_head ? std::min(layout.shard, Shard::gradients) : layout.shard;
   if (group.always_fp32()) return Shard::none;
-  // Every block uses the adapters, so they and their gradient stay whole.
-  if (group.kind == GroupKind::adapters) return std::min(asked, Shard::optimizer);
+  if (!group.can_stream()) return std::min(asked, Shard::optimizer);
+  // A 16-bit gradient is summed over the ranks before it is rounded, so a whole one would serve nothing.
+  if (asked == Shard::optimizer && has_narrow_master(group, workload)) return Shard::gradients;
   return group.trained || asked == Shard::weights ? asked : Shard::none;
 }
 
@@ -37,45 +32,46 @@ std::optional<DType> state_dtype(OptimizerKind optimizer, Field field) {
   return quantised ? DType::u8 : DType::f32;
 }
 
-Tensor GroupState::vector(Field field) const {
-  return std::array{master, state.first, state.second, state.scales}.at(static_cast<size_t>(field));
-}
-
-GroupState::GroupState(const Rank& rank, const ParameterGroup& group, const Workload& workload, const Layout& layout)
-    : elements(round_up(group.elements, kQuantisationBlock * rank.peers.size())),
-      shard(shard_for(group, layout)),
-      owned(shard == Shard::none ? elements : elements / rank.peers.size()),
-      dtype(group.always_fp32() ? DType::f32 : workload.precision),
+GroupState::GroupState(const Rank& rank, const ParameterGroup& group, const Workload& workload, const Layout& layout,
+                       int64_t place_in_queue)
+    : shard(shard_for(group, workload, layout)),
       optimizer(optimizer_for(group, workload.optimizer)),
       decays(group.kind != GroupKind::vectors),
-      state_on_host(layout.offload && group.trained && !group.always_fp32()),
-      master_on_host(state_on_host && dtype != DType::f32),
-      updated(rank.device.create_event()) {
-  if (workload.nf4 && group.kind == GroupKind::matrices) {
-    nf4_codes = rank.arena.take(Use::weights, DType::u8, 1, owned / 2);
-    nf4_scales = rank.arena.take(Use::weights, DType::f32, 1, owned / kNf4Block);
-    return;
-  }
-  // A view of `whole` if there is one, else memory of its own.
-  const auto owned_part = [&](Tensor whole, Use use, DType part_dtype) {
-    if (!whole) return rank.arena.take(use, part_dtype, 1, owned);
-    return shard == Shard::none ? whole : rank.shard_of(whole);
-  };
-  if (shard < Shard::weights) weights = rank.arena.take(Use::weights, dtype, 1, elements);
-  if (!group.trained) {
-    working = owned_part(weights, Use::weights, dtype);
-    return;
-  }
-  if (dtype == DType::f32) {
-    master = owned_part(weights, Use::weights, dtype);
+      weights(rank, group,
+              {.dtype = group.always_fp32() ? DType::f32 : workload.precision,
+               .nf4 = workload.model->is_nf4(group),
+               .sharded = shard != Shard::none,
+               .on_host = group.can_stream() && place_in_queue < layout.offloaded[Offload::weights]}) {
+  const WeightForm& form = weights.form;
+  const bool resident = shard < Shard::weights && !form.on_host;
+  const bool state_on_host = !group.always_fp32() && place_in_queue < layout.offloaded[Offload::optimizer];
+  const DType master_dtype = has_narrow_master(group, workload) ? form.dtype : DType::f32;
+  HeldVector& master = vectors.front();
+  if (group.trained && master_dtype != form.dtype)
+    master = rank.take(state_on_host ? Use::optimizer : Use::weights, master_dtype, weights.owned, state_on_host);
+  if (resident) {
+    weights.take_whole(rank);
+  } else if (master && !master.on_host && !form.on_host) {
+    // A gather narrows the master on its way.
+    weights.own.values = master;
   } else {
-    master = (master_on_host ? rank.host_arena : rank.arena).take(Use::weights, DType::f32, 1, owned);
-    // Sharded weights are gathered straight from the master, unless that is out of the device's reach.
-    if (weights || master_on_host) working = owned_part(weights, Use::weights, dtype);
+    weights.take_owned(rank);
   }
-  if (shard < Shard::gradients) gradient = rank.arena.take(Use::gradients, DType::f32, 1, elements);
-  update_gradient = owned_part(gradient, Use::gradients, DType::f32);
-  state = take_state(state_on_host ? rank.host_arena : rank.arena, optimizer, owned);
+  if (!group.trained) return;
+  if (!master) master = weights.own.values;
+  master_is_read = weights.own.values.dtype == master_dtype;
+
+  const bool whole = shard < Shard::gradients;
+  const bool gradient_on_host = group.can_stream() && place_in_queue < layout.offloaded[Offload::gradients];
+  gradient = rank.take(Use::gradients, master_dtype, whole ? weights.elements : weights.owned, gradient_on_host);
+  own_gradient = whole ? gradient.part(weights.first_owned, weights.owned) : gradient;
+  adds_to_sum = whole && master_dtype == DType::f32;
+
+  for (const Field field : kStateFields) {
+    const int64_t count = field == Field::scales ? 2 * weights.owned / kQuantisationBlock : weights.owned;
+    if (const std::optional<DType> dtype = state_dtype(optimizer, field))
+      vectors.at(static_cast<size_t>(field)) = rank.take(Use::optimizer, *dtype, count, state_on_host);
+  }
 }
 
 }  // namespace finetune

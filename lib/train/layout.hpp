@@ -16,7 +16,7 @@ struct Workload {
   OptimizerKind optimizer = OptimizerKind::adamw;
   int64_t sequence_length = 0;
   int64_t batch_size = 0;
-  bool nf4 = false;  // the blocks' frozen matrices are held in 4 bits
+  bool narrow_master = false;  // the matrices and their summed gradients exist only at the run's 16-bit precision
   int64_t sample_window = 0;
   int64_t unread_data_bytes = 0;  // RAM that each rank will need for data that it has not read yet
 };
@@ -27,15 +27,38 @@ constexpr std::array<const char*, 4> kShardNames{"none", "optimizer", "gradients
 
 inline const char* name_of(Shard shard) { return kShardNames.at(static_cast<size_t>(shard)); }
 
+// What can be in host RAM, from the cheapest to move to the dearest.
+enum class Offload { optimizer, activations, gradients, weights };
+constexpr std::array<Offload, 4> kOffloads{Offload::optimizer, Offload::activations, Offload::gradients,
+                                           Offload::weights};
+constexpr std::array<const char*, 4> kOffloadNames{"optimizer", "activations", "gradients", "weights"};
+
+inline const char* name_of(Offload offload) { return kOffloadNames.at(static_cast<size_t>(offload)); }
+
+// How much of each is there: for activations a number of blocks' inputs, and otherwise a number of groups from the head
+// of the `offload_queue`.
+struct Offloaded {
+  std::array<int64_t, kOffloads.size()> counts{};
+
+  int64_t& operator[](Offload offload) { return counts.at(static_cast<size_t>(offload)); }
+  int64_t operator[](Offload offload) const { return counts.at(static_cast<size_t>(offload)); }
+  bool operator==(const Offloaded&) const = default;
+};
+
 struct Layout {
+  // These four decide the order of sums, and so the last bits.
   Shard shard = Shard::none;
-  bool offload = false;  // the optimizer's state lives in host RAM
-  int64_t recomputed_blocks = 0;
   int64_t micro_batch_size = 1;
-  int64_t slice_tokens = 1;  // how many tokens' logits exist at once
-  // The head is used again for each of those slices. With this, ZeRO-3 leaves its weights whole instead of gathering
-  // them every time, which changes no bit.
+  int64_t slice_tokens = 1;         // how many tokens' logits exist at once
+  int64_t feed_forward_tokens = 0;  // how many go through a recomputed block's feed-forward at once; 0 means all
+
+  int64_t recomputed_blocks = 0;
+  Offloaded offloaded = {};
+  // The head is used again for each slice of tokens. With this, ZeRO-3 leaves its weights whole instead of gathering
+  // them every time.
   bool resident_head = false;
+
+  bool operator==(const Layout&) const = default;
 };
 
 }  // namespace finetune

@@ -1,7 +1,7 @@
 // Applies the update to a group, wherever its state lives.
 //
-// State in host RAM passes through the device in chunks: one is uploaded and updated while the one before goes back.
-// The same kernel does the arithmetic either way, so offload does not change a bit. All of that runs beside the
+// Whatever is in host RAM passes through the device in chunks: one is uploaded and updated while the one before goes
+// back. The same kernel does the arithmetic either way, so offload does not change a bit. All of that runs beside the
 // compute stream, whose next forward pass waits only for the group that it is about to read.
 #pragma once
 
@@ -15,12 +15,12 @@ class Optimizer {
 
   // Call once the compute stream has the final gradients, and before the step's updates.
   void begin_step();
-  // Also zeroes the gradient and records the group's `updated` event.
+  // Also zeroes a gradient that the model adds to in place, and records the group's `updated` event.
   void update(const GroupState& group, OptimizerStep step);
 
  private:
-  // The master weights, the two moments and their scales; any may be absent.
-  using Vectors = std::array<Tensor, 4>;
+  // The gradient, the working copy, and then the fields; any but the first may be absent.
+  using Vectors = std::array<HeldVector, 2 + kFields.size()>;
 
   struct Stage {
     Vectors memory;
@@ -28,7 +28,9 @@ class Optimizer {
     std::unique_ptr<Event> free;
   };
 
-  static Vectors host_vectors(const GroupState& group, int64_t first, int64_t count);
+  static Vectors vectors_of(const GroupState& group, int64_t first, int64_t count);
+  static bool streams(const GroupState& group);
+  void apply(const Vectors& vectors, OptimizerStep step, int64_t first);
   void update_chunk(const GroupState& group, const OptimizerStep& step, int64_t first, int64_t count);
 
   Backend& device_;

@@ -7,9 +7,18 @@ namespace {
 
 std::vector<GroupState> make_groups(const Rank& rank, const Workload& workload, const Layout& layout) {
   std::vector<GroupState> groups;
-  groups.reserve(workload.model->groups.size());
-  for (const ParameterGroup& group : workload.model->groups) groups.emplace_back(rank, group, workload, layout);
+  const std::vector<int64_t> queue = offload_queue(*workload.model);
+  groups.reserve(queue.size());
+  for (size_t id = 0; id < queue.size(); ++id)
+    groups.emplace_back(rank, workload.model->groups[id], workload, layout, queue[id]);
   return groups;
+}
+
+std::vector<const HeldWeights*> weights_of(const std::vector<GroupState>& groups) {
+  std::vector<const HeldWeights*> weights;
+  weights.reserve(groups.size());
+  for (const GroupState& group : groups) weights.push_back(&group.weights);
+  return weights;
 }
 
 }  // namespace
@@ -23,12 +32,14 @@ Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload,
       host_arena_(device, Place::pinned_host, sizes.host),
       rank_{device, peers, arena_, host_arena_},
       groups_(make_groups(rank_, workload, layout)),
-      parameters_(rank_, groups_, workload),
+      weights_(rank_, model_, weights_of(groups_)),
+      gradients_(rank_, model_, groups_),
       optimizer_(rank_, groups_),
       stream_(rank_, groups_),
-      pass_{device, arena_, parameters_, workload.precision},
-      transformer_(pass_, model_, layout.slice_tokens),
-      totals_(arena_.take(Use::staging, DType::f32, 1, 2)) {
+      pass_{device, arena_, host_arena_, *this, workload.precision},
+      transformer_(pass_, model_, layout.slice_tokens, layout.feed_forward_tokens),
+      totals_(arena_.take(Use::staging, DType::f32, 1, 2)),
+      joined_(device.create_event()) {
   device.zero(totals_);
 }
 
@@ -39,13 +50,24 @@ void Trainer::lend_memory(const std::function<void(Tensor)>& use) {
 
 void Trainer::load(GroupId group, InitialWeights& initial, const StateSource& state) {
   stream_.load(group, initial, state);
-  parameters_.publish(group);
+  weights_.publish(group);
+}
+
+void Trainer::begin_pass(const PassShape& shape) {
+  weights_.begin_pass(shape);
+  gradients_.begin_pass(shape);
+}
+
+void Trainer::begin_step(uint64_t rounding_key) {
+  gradients_.begin_step(derive_key(rounding_key, 0));
+  rounding_key_ = derive_key(rounding_key, 1);
 }
 
 void Trainer::accumulate(const TokenBatch& batch, BackwardOptions options, bool last) {
   options.weights = objective_.weights(batch);
   options.recomputed_blocks = layout_.recomputed_blocks;
-  parameters_.begin_micro_batch(last);
+  options.offloaded_inputs = layout_.offloaded[Offload::activations];
+  gradients_.begin_micro_batch(last);
   transformer_.add_loss_and_gradient(totals_.slice_cols(0, 1), batch, options);
 }
 
@@ -59,39 +81,35 @@ StepTotals Trainer::collect_totals() {
 }
 
 StepTotals Trainer::finish_gradient() {
-  parameters_.join();
-  for (const GroupState& group : groups_) {
-    if (!group.is_trained()) continue;
-    const Tensor own = group.gradient ? rank_.shard_of(group.gradient) : group.update_gradient;
-    rank_.device.add_sum(totals_.slice_cols(1, 1), own, Summand::squares);
-  }
+  gradients_.add_squares(totals_.slice_cols(1, 1));
   return collect_totals();
 }
 
-void Trainer::update(const OptimizerStep& step) {
+void Trainer::update(OptimizerStep step) {
   optimizer_.begin_step();
   for (GroupId group = 0; group < std::ssize(groups_); ++group) {
     if (!groups_[group].is_trained()) continue;
+    step.rounding.key = derive_key(rounding_key_, static_cast<uint64_t>(group));
     optimizer_.update(groups_[group], step);
-    parameters_.publish(group);
+    weights_.publish(group);
   }
 }
 
 void Trainer::discard_gradient() {
   for (const GroupState& group : groups_) {
-    if (group.is_trained()) rank_.device.zero(group.summed_gradient());
+    if (group.in_place_gradient()) rank_.device.zero(group.in_place_gradient());
   }
 }
 
 double Trainer::evaluate(const TokenBatch& batch) {
   transformer_.add_loss(totals_.slice_cols(0, 1), batch);
-  parameters_.join();
+  join_collectives();
   return collect_totals().loss;
 }
 
 // Cards of different kinds could choose differently, so the others add nothing to the leader's token.
 float Trainer::agreed_argmax(Tensor logits, const LogitPenalties& penalties) {
-  parameters_.join();
+  join_collectives();
   if (rank_.peers.rank() == 0) rank_.device.argmax(totals_.slice_cols(0, 1), logits, penalties);
   return collect_totals().loss;
 }
@@ -118,7 +136,7 @@ std::string Trainer::find_overflow(std::span<const TokenBatch> batches) {
   const Arena::Scope scope(arena_);
   const Tensor sums = transformer_.take_stream_sums();
   for (const TokenBatch& batch : batches) transformer_.add_stream_sums(sums, batch);
-  parameters_.join();
+  join_collectives();
   rank_.peers.all_reduce(sums);
   return transformer_.first_overflow(sums);
 }

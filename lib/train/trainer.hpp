@@ -3,17 +3,13 @@
 #pragma once
 
 #include "model/continuation.hpp"
+#include "model/store/weight_prefetcher.hpp"
+#include "train/gradient_reducer.hpp"
 #include "train/objective.hpp"
 #include "train/optimizer.hpp"
-#include "train/sharded_parameters.hpp"
 #include "train/weight_stream.hpp"
 
 namespace finetune {
-
-struct ArenaSizes {
-  int64_t device = 0;
-  int64_t host = 0;
-};
 
 // Sums over all ranks.
 struct StepTotals {
@@ -21,7 +17,7 @@ struct StepTotals {
   float gradient_squares = 0;
 };
 
-class Trainer {
+class Trainer final : private Parameters {
  public:
   Trainer(Backend& device, Communicator& peers, const Workload& workload, const Layout& layout,
           const ArenaSizes& sizes);
@@ -29,15 +25,19 @@ class Trainer {
   // Before `load`, the device memory holds nothing yet, and `use` may overwrite it.
   void lend_memory(const std::function<void(Tensor)>& use);
 
+  GroupId count_groups() const { return narrow<GroupId>(groups_.size()); }
   // A group at a time, so that the caller can show it is alive. Call `synchronize` on the device before `save`.
   void load(GroupId group, InitialWeights& initial, const StateSource& state);
-  void save(GroupId group, Field field, const VectorSink& sink) { stream_.save(group, field, sink); }
+  void save(GroupId group, Field field, Writers writers, const VectorSink& sink) {
+    stream_.save(group, field, writers, sink);
+  }
 
-  // A step is gradient accumulation: `accumulate` for each micro-batch, then `finish_gradient`, and
-  // then `update` or `discard_gradient`. The objective and the layout fill in their parts of `options`.
+  // A step is gradient accumulation: `begin_step`, `accumulate` for each micro-batch, `finish_gradient`, and then
+  // `update` or `discard_gradient`. The objective and the layout fill in their parts of `options`.
+  void begin_step(uint64_t rounding_key);
   void accumulate(const TokenBatch& batch, BackwardOptions options, bool last);
   StepTotals finish_gradient();
-  void update(const OptimizerStep& step);
+  void update(OptimizerStep step);
   void discard_gradient();
 
   // The loss summed over every rank's `batch`.
@@ -53,6 +53,15 @@ class Trainer {
   const MemoryUse& host_peak() const { return host_arena_.peak(); }
 
  private:
+  void begin_pass(const PassShape& shape) override;
+  void acquire(GroupId group) override { weights_.acquire(group); }
+  void release(GroupId group) override { weights_.release(group); }
+  Tensor weights(const Parameter& parameter) override { return weights_.weights(parameter); }
+  Tensor gradient(GroupId group) override { return gradients_.gradient(group); }
+  void gradient_ready(GroupId group) override { gradients_.gradient_ready(group); }
+
+  // Every collective so far comes before the next on the compute stream.
+  void join_collectives() { join(rank_.device, Stream::collective, *joined_); }
   StepTotals collect_totals();
   float agreed_argmax(Tensor logits, const LogitPenalties& penalties);
 
@@ -63,12 +72,15 @@ class Trainer {
   Arena host_arena_;
   Rank rank_;
   std::vector<GroupState> groups_;
-  ShardedParameters parameters_;
+  WeightPrefetcher weights_;
+  GradientReducer gradients_;
   Optimizer optimizer_;
   WeightStream stream_;
   Pass pass_;
   Transformer transformer_;
   Tensor totals_;  // a StepTotals
+  std::unique_ptr<Event> joined_;
+  uint64_t rounding_key_ = 0;
 };
 
 }  // namespace finetune

@@ -3,100 +3,88 @@
 #include <algorithm>
 #include <cstring>
 
+#include "model/store/weight_loader.hpp"
+
 namespace finetune {
+namespace {
+
+constexpr int64_t kStreamedAtOnce = 1 << 20;
+
+// `on_device` is dense, and `first` is its place in the group's vector.
+void download_to(const VectorSink& sink, Backend& device, int64_t first, Tensor on_device) {
+  const std::unique_ptr<float[]> memory(new float[static_cast<size_t>(on_device.cols)]);
+  device.download(memory.get(), on_device);
+  sink(first, Tensor::dense(memory.get(), on_device.dtype, 1, on_device.cols));
+}
+
+}  // namespace
 
 WeightStream::WeightStream(const Rank& rank, const std::vector<GroupState>& groups) : rank_(rank), groups_(groups) {
   int64_t largest = 0;
-  for (const GroupState& group : groups) largest = std::max(largest, group.elements);
-  staging_ = rank.arena.take(Use::staging, DType::f32, 1, std::min(largest, InitialWeights::kChunk));
+  for (const GroupState& group : groups) largest = std::max(largest, group.weights.elements);
+  if (rank.peers.size() > 1)
+    staging_ = rank.arena.take(Use::staging, DType::f32, 1, std::min(largest, kStreamedAtOnce));
 }
 
 void WeightStream::load_state(const GroupState& group, Field field, const StateSource& source) const {
-  const Tensor vector = group.vector(field);
+  const HeldVector& vector = group.vector(field);
   if (!vector) return;
   const int64_t start = group.shard == Shard::none ? 0 : rank_.peers.rank() * vector.cols;
-  if (group.is_on_host(field)) {
+  if (vector.on_host) {
     std::memset(vector.data, 0, static_cast<size_t>(vector.bytes()));
     if (source) source(field, start, vector);
     return;
   }
   if (!source) return rank_.device.zero(vector);
   std::vector<float> memory;
-  for (int64_t first = 0; first < vector.cols; first += staging_.cols) {
-    const Tensor part = vector.slice_cols(first, std::min(staging_.cols, vector.cols - first));
+  for (int64_t first = 0; first < vector.cols; first += kStreamedAtOnce) {
+    const Tensor part = vector.slice_cols(first, std::min(kStreamedAtOnce, vector.cols - first));
     memory.assign(static_cast<size_t>(part.cols), 0);
     source(field, start + first, Tensor::dense(memory.data(), part.dtype, 1, part.cols));
     rank_.device.upload(part, memory.data());
   }
 }
 
-void WeightStream::store(const GroupState& group, int64_t at, std::span<const float> values) const {
-  Backend& device = rank_.device;
-  const int64_t count = std::ssize(values);
-  if (group.nf4_codes) return upload_nf4(device, group.nf4_codes, group.nf4_scales, at, values);
-  const Tensor master = group.master.slice_cols(at, count);
-  const Tensor working = group.working.slice_cols(at, count);
-  if (master && !group.master_on_host) {
-    device.upload(master, values.data());
-    if (working) device.copy(working, master, Write::replace);
-    return;
-  }
-  if (master) std::ranges::copy(values, master.row<float>());
-  upload_floats(device, working, values);
-}
-
 void WeightStream::load(GroupId id, InitialWeights& initial, const StateSource& state) const {
-  Backend& device = rank_.device;
   const GroupState& group = groups_[id];
-  const int64_t first = group.shard == Shard::none ? 0 : rank_.peers.rank() * group.owned;
-  initial.read(id, first, group.owned, [&](int64_t at, std::span<const float> values) { store(group, at, values); });
+  const HeldVector& master = group.vector(Field::master);
+  load_weights(rank_, initial, id, group.weights,
+               {.master = group.working() ? master : HeldVector{},
+                .rounds_stochastically = state && master && master.dtype != DType::f32});
   for (const Field field : kStateFields) load_state(group, field, state);
-  if (group.is_trained()) device.zero(group.summed_gradient());
-  device.record(*group.updated);
+  if (group.in_place_gradient()) rank_.device.zero(group.in_place_gradient());
+  rank_.device.record(*group.weights.updated);
 }
 
-void WeightStream::save(GroupId id, Field field, const VectorSink& sink) const {
+void WeightStream::save(GroupId id, Field field, Writers writers, const VectorSink& sink) const {
   const GroupState& group = groups_[id];
-  const Tensor vector = group.vector(field);
+  const HeldVector& vector = group.vector(field);
   if (!vector) return;
-  const bool on_host = group.is_on_host(field);
-  if (!on_host || (group.shard != Shard::none && rank_.peers.size() > 1)) {
-    return gather_to_leader(group.shard == Shard::none ? rank_.shard_of(vector) : vector, on_host, sink);
-  }
-  for (int64_t first = 0; first < vector.cols && rank_.peers.rank() == 0; first += staging_.cols) {
-    sink(first, vector.slice_cols(first, std::min(staging_.cols, vector.cols - first)));
-  }
-}
-
-void WeightStream::gather_to_leader(Tensor own, bool on_host, const VectorSink& sink) const {
-  Backend& device = rank_.device;
+  const HeldVector own = group.share_of(vector, rank_);
   const int ranks = rank_.peers.size();
-  const bool leads = rank_.peers.rank() == 0;
-  const int64_t chunk = staging_.cols / ranks;
-  std::vector<float> memory(static_cast<size_t>(std::min(chunk, own.cols)));
+  const bool gathers = writers == Writers::leader && ranks > 1;
+  const int64_t chunk = gathers ? staging_.cols / ranks : kStreamedAtOnce;
   for (int64_t first = 0; first < own.cols; first += chunk) {
     const Tensor part = own.slice_cols(first, std::min(chunk, own.cols - first));
-    const Tensor gathered = staged(part.dtype, part.cols * ranks);
-    const auto deliver = [&](int rank, Tensor on_device) {
-      device.download(memory.data(), on_device);
-      sink(rank * own.cols + first, Tensor::dense(memory.data(), part.dtype, 1, part.cols));
-    };
-    if (leads && on_host) {
-      sink(first, part);
-    } else if (leads) {
-      deliver(0, part);
-    } else if (on_host) {
-      device.transfer(rank_.shard_of(gathered), part);
-    } else if (part.dtype == DType::f32) {
-      device.copy(rank_.shard_of(gathered), part, Write::replace);
-    } else {
-      // `copy` takes only floating-point numbers.
-      device.download(memory.data(), part);
-      device.upload(rank_.shard_of(gathered), memory.data());
+    const int64_t place = rank_.peers.rank() * own.cols + first;
+    if (!gathers || rank_.peers.rank() == 0) {
+      if (own.on_host) sink(place, part);
+      if (!own.on_host) download_to(sink, rank_.device, place, part);
     }
-    rank_.peers.all_gather(gathered);
-    for (int rank = 1; leads && rank < ranks; ++rank) deliver(rank, gathered.slice_cols(rank * part.cols, part.cols));
+    if (gathers) gather_to_leader(part, own, first, sink);
   }
+}
+
+// Gives the leader's sink every other rank's `part`, which starts at the `first` of its `own` elements.
+void WeightStream::gather_to_leader(Tensor part, const HeldVector& own, int64_t first, const VectorSink& sink) const {
+  const int ranks = rank_.peers.size();
+  const bool leads = rank_.peers.rank() == 0;
+  const Tensor gathered = Tensor::dense(staging_.data, part.dtype, 1, part.cols * ranks);
+  if (!leads && own.on_host) rank_.device.transfer(rank_.shard_of(gathered), part);
+  if (!leads && !own.on_host) rank_.device.copy(rank_.shard_of(gathered), part, Write::replace);
+  rank_.peers.all_gather(gathered);
+  for (int rank = 1; leads && rank < ranks; ++rank)
+    download_to(sink, rank_.device, rank * own.cols + first, gathered.slice_cols(rank * part.cols, part.cols));
 }
 
 }  // namespace finetune

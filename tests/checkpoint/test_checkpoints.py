@@ -65,10 +65,10 @@ def test_8_bit_state_in_fp16_resumes_on_the_cpu(finetune, program, train):
     assert_same_course(resumed, whole, TOLERANCE["fp16"])
 
 
-def test_the_recorded_layout_is_kept_while_it_fits(finetune, train):
+def test_the_recorded_order_of_sums_is_kept_while_it_fits(finetune, train):
     whole = train(finetune, **saving({"memory": {"recompute": 2}}, micro_batch_size=2, save_every=8))
     resumed = reopen(finetune, rewind(whole, 8), "training.micro_batch_size=auto", "memory.recompute=auto")
-    assert (resumed.summary["micro_batch_size"], resumed.summary["memory"]["recompute"]) == (2, 2)
+    assert resumed.summary["micro_batch_size"] == 2
     assert_same_ending(resumed, whole)
     limit = (whole.summary["planned_bytes"] - 1) / 2**30
     settings = ["training.micro_batch_size=auto", "memory.recompute=auto", f"memory.limit_gib={limit}"]

@@ -146,15 +146,17 @@ def test_a_second_run_cannot_take_the_folder(finetune, train):
         assert process.poll() is None
 
 
-@on("cpu", "2xT4")
-def test_a_write_that_fails_in_the_middle_of_a_save_leaves_whole_checkpoints(program, train):
+@pytest.mark.parametrize(
+    "program, first_limited", [case("cpu", 0), case("2xT4", 0), case("2xT4", -1)], indirect=["program"]
+)
+def test_a_write_that_fails_in_the_middle_of_a_save_leaves_whole_checkpoints(program, train, first_limited):
     run = unstarted(train, program, saving({}, save_every=1, **FOR_DAYS))
     with running(program, run, until=2) as process:
-        for member in family_of(process):
+        for member in family_of(process)[first_limited:]:
             resource.prlimit(member, resource.RLIMIT_FSIZE, (150_000, 150_000))
         message = finish(process, status=1).stderr.splitlines()[-1]
     newest = checkpoints_of(run)[-1]
-    assert "optimizer.safetensors" in message and f"last good state is in {newest}" in message
+    assert ".safetensors" in message and f"last good state is in {newest}" in message
     assert list(run.output.rglob("*.partial")) == []
     with running(program, run, until=steps_logged(run) + 1) as process:
         process.terminate()

@@ -1,5 +1,6 @@
 // Reductions, the loss and the optimizers.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/choices.hpp"
@@ -16,9 +17,9 @@ Run summing_columns(const Matrix& before, const Matrix& x, DType dtype) {
 }
 
 // Adds the values to one total and the squares to another, both from `before`.
-Run summing(double before, const Matrix& x) {
+Run summing(double before, const Matrix& x, DType dtype = DType::f32) {
   return [=](Bench& bench) {
-    const Tensor in = bench.place_dense(x);
+    const Tensor in = bench.place_dense(x, dtype);
     Outputs totals = {bench.place(Matrix(1, 1, before)), bench.place(Matrix(1, 1, before))};
     bench->add_sum(totals[0], in, Summand::values);
     bench->add_sum(totals[1], in, Summand::squares);
@@ -171,8 +172,9 @@ TEST_CASE("add_column_sums adds each column to its sum", "[reductions]") {
 
 TEST_CASE("add_sum adds values or squares to a total", "[reductions]") {
   CHOOSE(shape, Shape{0, 4}, Shape{1, 1}, Shape{7, 13}, Shape{1, 4097}, Shape{3, 7001, Layout::unaligned});
-  const Matrix x = random_matrix(1, shape.rows, shape.cols, DType::f32, 1, 0.25);
-  CHECK(faults(shape.layout, summing(2.5, x),
+  CHOOSE_FLOAT_DTYPE(dtype);
+  const Matrix x = random_matrix(1, shape.rows, shape.cols, dtype, 1, 0.25);
+  CHECK(faults(shape.layout, summing(2.5, x, dtype),
                {Matrix(1, 1, 2.5 + sum(x.values)), Matrix(1, 1, 2.5 + dot(x.values, x.values))}) == kNone);
 }
 
@@ -303,6 +305,72 @@ TEST_CASE("1,000 updates below the 16-bit spacing move a weight as in fp32", "[u
     return weights;
   };
   CHECK(faults(Layout::dense, run, {optimizer.weights, stored_as(dtype, optimizer.weights)}) == kNone);
+}
+
+TEST_CASE("an update of 16-bit master weights is that of fp32 ones, rounded by the same draws", "[update]") {
+  CHOOSE(kind, OptimizerKind::adamw, OptimizerKind::adamw8bit, OptimizerKind::adagrad);
+  CHOOSE(dtype, DType::f16, DType::bf16);
+  constexpr int64_t kCount = 9 * kQuantisationBlock;
+  const Matrix start = random_matrix(1, 1, kCount, dtype);
+  const Matrix gradients = random_matrix(2, 1, kCount, dtype, 50);
+  OptimizerStep step = step_of(kind, 1);
+  step.rounding = {12345, 512};
+
+  Bench bench(tested_device(), Layout::dense);
+  const Tensor wide = bench.place(start);
+  const Tensor narrow = bench.place(start, dtype);
+  const Tensor expected = bench.blank(1, kCount, dtype);
+  bench->update(wide, {}, bench.place(gradients), fresh_state(bench, kind, kCount), step);
+  bench->copy_rounded(expected, wide, Write::replace, step.rounding);
+  bench->update(narrow, {}, bench.place(gradients, dtype), fresh_state(bench, kind, kCount), step);
+  CHECK(faults(Layout::dense, [&](Bench& other) { return Outputs{other.place(bench.read(narrow), dtype)}; },
+               {bench.read(expected)}) == kNone);
+}
+
+TEST_CASE("copy_rounded picks a neighbour with odds that keep the mean, however the vector is cut", "[update]") {
+  struct Case {
+    DType dtype;
+    double below, spacing;
+  };
+  CHOOSE(index, 0, 1, 2, 3, 4);
+  const auto [dtype, below, spacing] = std::array<Case, 5>{{{DType::bf16, 1, 0x1p-7},
+                                                            {DType::bf16, -0x1p-40, -0x1p-47},
+                                                            {DType::f16, -2, -0x1p-9},
+                                                            {DType::f16, 0x3p-24, 0x1p-24},
+                                                            {DType::f16, 0, 0x1p-24}}}[index];
+  constexpr int64_t kCount = 8003;
+  constexpr int64_t kCut = 1024;
+  constexpr double kOdds = 0.125;
+  const Rounding rounding{99, 7};
+  Bench bench(tested_device(), Layout::dense);
+  const Tensor whole = bench.blank(1, kCount, dtype);
+  bench->copy_rounded(whole, bench.place(Matrix(1, kCount, below + kOdds * spacing)), Write::replace, rounding);
+  const Matrix rounded = bench.read(whole);
+  const auto count_of = [&](double value) {
+    return static_cast<double>(std::ranges::count(rounded.values, value, &Estimate::value));
+  };
+  CHECK(count_of(below) + count_of(below + spacing) == kCount);
+  CHECK(count_of(below + spacing) == Approx(kOdds * kCount).margin(4 * std::sqrt(kOdds * (1 - kOdds) * kCount)));
+
+  const Run in_pieces = [&, dtype = dtype, below = below, spacing = spacing](Bench& other) {
+    const Tensor sum = other.place(Matrix(1, kCount, below), dtype);
+    const Tensor added = other.place(Matrix(1, kCount, kOdds * spacing));
+    for (const auto& [first, count] : {std::pair(int64_t{0}, kCut), {kCut, kCount - kCut}}) {
+      other->copy_rounded(sum.slice_cols(first, count), added.slice_cols(first, count), Write::add,
+                          rounding.from(first));
+    }
+    return Outputs{sum};
+  };
+  CHECK(faults(Layout::dense, in_pieces, {rounded}) == kNone);
+}
+
+TEST_CASE("copy_rounded passes overflow on", "[update]") {
+  CHOOSE(poison, as<double>{}, kNan, -kInfinity, 65536);
+  CHECK(all_overflow([&](Bench& bench) {
+    const Tensor out = bench.blank(1, 1, DType::f16);
+    bench->copy_rounded(out, bench.place(Matrix(1, 1, poison)), Write::replace, {});
+    return Outputs{out};
+  }));
 }
 
 TEST_CASE("updates pass overflow on", "[update]") {

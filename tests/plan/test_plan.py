@@ -77,9 +77,9 @@ def test_a_run_that_does_not_fit_exits_3_with_a_change_that_does(plan_ctrl):
 
 
 def test_too_little_host_ram_is_named_and_8_bit_state_is_only_suggested(plan_ctrl):
-    result = plan_ctrl("1xT4", host_gib=18, status=3)
+    result = plan_ctrl("1xT4", host_gib=12, status=3)
     assert "adamw8bit" in result.stdout + result.stderr
-    assert plan_ctrl("1xT4", "--json", host_gib=18, optimizer={"name": "adamw8bit"})["fits"]
+    assert plan_ctrl("1xT4", "--json", host_gib=12, optimizer={"name": "adamw8bit"})["fits"]
 
 
 @pytest.mark.parametrize(

@@ -51,15 +51,16 @@ def test_the_length_holds_every_row_that_the_model_can_take(read):
 
 
 @pytest.mark.parametrize(
-    "model, gpus, lora",
-    [("qwen2.5-1.5b", "2xT4", None), ("llama3-8b", "2xT4", "auto"), ("llama3-8b", "1xT4", "nf4")],
+    "model, gpus, host_gib, lora",
+    [("qwen2.5-1.5b", "2xT4", 28, None), ("llama3-8b", "1xT4", 28, "auto"), ("llama3-8b", "1xT4", 2, "nf4")],
 )
-def test_the_method_is_the_fullest_that_fits(read, model, gpus, lora):
+def test_the_method_is_the_fullest_that_fits(read, model, gpus, host_gib, lora):
     path = read.write("rows.jsonl", json_lines({"input_ids": [1] * 500}))
-    text = read.program.run("init", "--model", FIXTURES / "full-size" / model, "--data", path, "--gpus", gpus).stdout
+    machine = ["--gpus", gpus, "--host-gib", host_gib]
+    text = read.program.run("init", "--model", FIXTURES / "full-size" / model, "--data", path, *machine).stdout
     settings = settings_in(text)
     assert (settings["lora"].get("base", "auto") if "lora" in settings else None) == lora
-    assert read.program.json("plan", "--config", read.write("run.json", text), "--gpus", gpus, "--json")["fits"]
+    assert read.program.json("plan", "--config", read.write("run.json", text), *machine, "--json")["fits"]
 
 
 def test_bad_data_is_named_and_nothing_is_printed(read):

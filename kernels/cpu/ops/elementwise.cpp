@@ -23,6 +23,19 @@ void CpuBackend::copy(Tensor out, Tensor in, Write write) {
   });
 }
 
+void CpuBackend::copy_rounded(Tensor out, Tensor in, Write write, const Rounding& rounding) {
+  for_each_chunk(out, [&](const Chunk& chunk) {
+    write_chunk(out, chunk, [&](float* values) {
+      if (write == Write::add) {
+        simd::add_scaled(values, ChunkReader(out, chunk).data(), chunk.of(in), 1, chunk.count);
+      } else {
+        std::copy_n(chunk.of(in), chunk.count, values);
+      }
+      simd::round_by_chance(values, out.dtype, rounding.from(chunk.first), chunk.count);
+    });
+  });
+}
+
 void CpuBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {
   for_each_chunk(out, [&](const Chunk& chunk) {
     write_dropped(out, chunk, ChunkReader(in, chunk).data(), residual, dropout, scale);

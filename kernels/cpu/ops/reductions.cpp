@@ -25,7 +25,8 @@ void CpuBackend::add_sum(Tensor total, Tensor x, Summand summand) {
   parallel_for(kParts, count, [&](int64_t part) {
     const int64_t first = std::min(part * per_part, count);
     for_each_chunk_of_row(0, std::min(per_part, count - first), [&](const Chunk& chunk) {
-      const float* values = chunk.of(x) + first;
+      const ChunkReader reader(x, {0, first + chunk.first, chunk.count});
+      const float* values = reader.data();
       parts[part] +=
           summand == Summand::squares ? simd::dot(values, values, chunk.count) : simd::sum(values, chunk.count);
     });

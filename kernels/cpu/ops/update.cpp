@@ -4,30 +4,40 @@
 #include "cpu/simd/simd.hpp"
 
 namespace finetune::cpu {
+namespace {
 
 static_assert(kChunk % kQuantisationBlock == 0);
+
+void apply(OptimizerKind kind, const UpdateRule& rule, float* weights, const float* gradient,
+           const OptimizerState& state, const Chunk& chunk) {
+  switch (kind) {
+    case OptimizerKind::adamw:
+      return simd::adamw(weights, gradient, chunk.of(state.first), chunk.of(state.second), rule, chunk.count);
+    case OptimizerKind::adagrad:
+      return simd::adagrad(weights, gradient, chunk.of(state.second), rule, chunk.count);
+    case OptimizerKind::adamw8bit:
+      for (int64_t done = 0; done < chunk.count; done += kQuantisationBlock) {
+        const int64_t at = chunk.first + done;
+        simd::adamw8bit(weights + done, gradient + done, state.first.row<uint8_t>() + at,
+                        state.second.row<uint8_t>() + at, state.scales.row<float>() + at / kQuantisationBlock * 2,
+                        rule);
+      }
+  }
+}
+
+}  // namespace
 
 void CpuBackend::update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
                         const OptimizerStep& step) {
   const UpdateRule rule(step);
   for_each_chunk(master, [&](const Chunk& chunk) {
-    switch (step.kind) {
-      case OptimizerKind::adamw:
-        simd::adamw(chunk.of(master), chunk.of(gradient), chunk.of(state.first), chunk.of(state.second), rule,
-                    chunk.count);
-        break;
-      case OptimizerKind::adagrad:
-        simd::adagrad(chunk.of(master), chunk.of(gradient), chunk.of(state.second), rule, chunk.count);
-        break;
-      case OptimizerKind::adamw8bit:
-        for (int64_t at = chunk.first; at < chunk.first + chunk.count; at += kQuantisationBlock) {
-          simd::adamw8bit(master.row<float>() + at, gradient.row<float>() + at, state.first.row<uint8_t>() + at,
-                          state.second.row<uint8_t>() + at, state.scales.row<float>() + at / kQuantisationBlock * 2,
-                          rule);
-        }
-        break;
-    }
-    if (working) convert(working.at(0, chunk.first), working.dtype, chunk.of(master), DType::f32, chunk.count);
+    const ChunkReader gradients(gradient, chunk);
+    update_chunk(master, chunk, [&](float* weights) {
+      apply(step.kind, rule, weights, gradients.data(), state, chunk);
+      if (master.dtype != DType::f32)
+        simd::round_by_chance(weights, master.dtype, step.rounding.from(chunk.first), chunk.count);
+      if (working) convert(working.at(0, chunk.first), working.dtype, weights, DType::f32, chunk.count);
+    });
   });
 }
 

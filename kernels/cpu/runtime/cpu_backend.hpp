@@ -27,6 +27,7 @@ class CpuBackend final : public Backend {
 
   void zero(Tensor out) override;
   void copy(Tensor out, Tensor in, Write write) override;
+  void copy_rounded(Tensor out, Tensor in, Write write, const Rounding& rounding) override;
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
   void activate(Tensor out, Biased x, Activation activation) override;
   void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) override;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/optimizer_math.hpp"
+#include "backend/stochastic_rounding.hpp"
 
 namespace finetune::cpu::simd {
 
@@ -46,6 +47,9 @@ void rope(float* first, float* second, const float* cosines, const float* sines,
 // out[i] = x[i] / (1 - probability), or 0, by the random number at first_index + i * index_step.
 void drop(float* out, const float* x, float probability, uint64_t key, int64_t first_index, int32_t index_step,
           int64_t count);
+
+// Moves each of a chunk's values to a neighbour in the 16-bit `dtype`.
+void round_by_chance(float* values, DType dtype, const Rounding& rounding, int64_t count);
 
 void adamw(float* weights, const float* gradient, float* first, float* second, const UpdateRule& rule, int64_t count);
 void adagrad(float* weights, const float* gradient, float* sums, const UpdateRule& rule, int64_t count);

@@ -66,6 +66,20 @@ void AdamW(float* weights, const float* gradient, float* first, float* second, U
   for (int64_t i = 0; i < count; ++i) weights[i] = rule.adamw(weights[i], gradient[i], first[i], second[i]);
 }
 
+template <DType kType>
+void RoundTo(float* values, Rounding rounding, int32_t count) {
+  const auto first = static_cast<uint32_t>(rounding.first);
+#pragma omp simd
+  for (int32_t i = 0; i < count; ++i) {
+    values[i] =
+        finetune::round_by_chance<kType>(values[i], random_bits(rounding.key, first + static_cast<uint32_t>(i)));
+  }
+}
+
+void RoundByChance(float* values, DType dtype, Rounding rounding, int64_t count) {
+  (dtype == DType::f16 ? RoundTo<DType::f16> : RoundTo<DType::bf16>)(values, rounding, static_cast<int32_t>(count));
+}
+
 void Adagrad(float* weights, const float* gradient, float* sums, UpdateRule rule, int64_t count) {
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) weights[i] = rule.adagrad(weights[i], gradient[i], sums[i]);
@@ -110,6 +124,7 @@ HWY_EXPORT(MultiplyAdd);
 HWY_EXPORT(Rotate);
 HWY_EXPORT(Drop);
 HWY_EXPORT(AdamW);
+HWY_EXPORT(RoundByChance);
 HWY_EXPORT(Adagrad);
 HWY_EXPORT(AdamW8Bit);
 
@@ -145,6 +160,10 @@ void drop(float* out, const float* x, float probability, uint64_t key, int64_t f
 
 void adamw(float* weights, const float* gradient, float* first, float* second, const UpdateRule& rule, int64_t count) {
   HWY_DYNAMIC_DISPATCH(AdamW)(weights, gradient, first, second, rule, count);
+}
+
+void round_by_chance(float* values, DType dtype, const Rounding& rounding, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(RoundByChance)(values, dtype, rounding, count);
 }
 
 void adagrad(float* weights, const float* gradient, float* sums, const UpdateRule& rule, int64_t count) {

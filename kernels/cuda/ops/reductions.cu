@@ -57,7 +57,7 @@ void sum_bands(cudaStream_t stream, Tensor sums, Tensor x, Write write) {
 __global__ void sum_kernel(float* sums, Tensor x, Summand summand, Write write) {
   Floats<4> sum = {};
   for (int64_t col = (blockIdx.x * blockDim.x + threadIdx.x) * 4; col < x.cols; col += gridDim.x * blockDim.x * 4) {
-    const Floats<4> values = load_fp32(x, 0, col);
+    const Floats<4> values = load<4>(x, 0, col);
     sum = sum + (summand == Summand::squares ? values * values : values);
   }
   const float total = reduce_block<Sum>(sum_of(sum));

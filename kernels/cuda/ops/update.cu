@@ -1,6 +1,7 @@
 // The optimizers. Unscaling, clipping, the update and the 16-bit copy share one pass, so each byte of the weights and
 // the state moves once. With 8-bit moments a warp takes a quantisation block and finds its new scales by shuffles.
 #include "backend/optimizer_math.hpp"
+#include "backend/stochastic_rounding.hpp"
 #include "core/contract.hpp"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
@@ -12,20 +13,41 @@ namespace {
 constexpr int kPacksPerLane = kQuantisationBlock / (4 * kWarp);
 constexpr int kWarpsPerBlock = 8;
 
-// `kType` is that of the working copy, and fp32 if there is none.
+template <DType kType>
+__device__ void store_rounded(const Tensor& out, int64_t col, Floats<4> values, const Rounding& rounding) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values[i] = round_by_chance<kType>(values[i], rounding.bits_for(col + i));
+  store<kType>(out, 0, col, values);
+}
+
+template <DType kType>
+__global__ void copy_rounded_kernel(Tensor out, Tensor in, Write write, Rounding rounding) {
+  for_each_pack<4>(out, [&](int64_t, int64_t col) {
+    Floats<4> values = load_fp32(in, 0, col);
+    if (write == Write::add) values = values + load<kType, 4>(out, 0, col);
+    store_rounded<kType>(out, col, values, rounding);
+  });
+}
+
+// `kType` is that of whichever of the master and the working copy has 16 bits, and fp32 if neither has.
 template <DType kType>
 struct Parameters {
   Tensor master, working, gradient;
+  Rounding rounding;
 
   // Replaces the pack at `col` by step(i, weight, gradient).
   template <class Step>
   __device__ void update(int64_t col, Step step) const {
-    Floats<4> weights = load_fp32(master, 0, col);
-    const Floats<4> gradients = load_fp32(gradient, 0, col);
+    const bool narrow = kType != DType::f32 && master.dtype == kType;
+    Floats<4> weights = narrow ? load<kType, 4>(master, 0, col) : load_fp32(master, 0, col);
+    const Floats<4> gradients = narrow ? load<kType, 4>(gradient, 0, col) : load_fp32(gradient, 0, col);
 #pragma unroll
     for (int i = 0; i < 4; ++i) weights[i] = step(i, weights[i], gradients[i]);
+    if constexpr (kType != DType::f32) {
+      if (narrow) return store_rounded<kType>(master, col, weights, rounding);
+      store<kType>(working, 0, col, weights);
+    }
     store_as(master, 0, col, weights);
-    if constexpr (kType != DType::f32) store<kType>(working, 0, col, weights);
   }
 };
 
@@ -101,13 +123,20 @@ __global__ void adamw8bit_kernel(Parameters<kType> parameters, OptimizerState st
 
 }  // namespace
 
+void CudaBackend::copy_rounded(Tensor out, Tensor in, Write write, const Rounding& rounding) {
+  expect(out.dtype != DType::f32, "rounding is to 16 bits");
+  if (out.dtype == DType::f16)
+    return launch<copy_rounded_kernel<DType::f16>>(stream(), pack_grid(out, 4), out, in, write, rounding);
+  launch<copy_rounded_kernel<DType::bf16>>(stream(), pack_grid(out, 4), out, in, write, rounding);
+}
+
 void CudaBackend::update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
                          const OptimizerStep& step) {
-  expect(!working || working.dtype != DType::f32, "a working copy has 16 bits");
+  expect(!working || (working.dtype != DType::f32 && master.dtype == DType::f32), "a working copy is the narrow one");
   const OptimizerState flat_state{state.first.flat(), state.second.flat(), state.scales};
   const UpdateRule rule(step);
-  with_dtype(working.dtype, [&]<DType kType>() {
-    const Parameters<kType> parameters{master.flat(), working.flat(), gradient.flat()};
+  with_dtype(working ? working.dtype : master.dtype, [&]<DType kType>() {
+    const Parameters<kType> parameters{master.flat(), working.flat(), gradient.flat(), step.rounding};
     switch (step.kind) {
       case OptimizerKind::adamw:
         return launch<adamw_kernel<kType>>(stream(), pack_grid(parameters.master, 4), parameters, flat_state, rule);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "core/error.hpp"
 #include "core/wording.hpp"
 #include "cuda/runtime/status.hpp"
 
@@ -30,7 +31,15 @@ Allocation make_allocation(int64_t bytes, Place place) {
   // Asked for nothing, CUDA returns null, and a view of that would read as absent.
   const auto size = static_cast<size_t>(std::max<int64_t>(bytes, 1));
   void* memory = nullptr;
-  check(pinned ? cudaHostAlloc(&memory, size, cudaHostAllocDefault) : cudaMalloc(&memory, size), doing.c_str());
+  const cudaError_t status = pinned ? cudaHostAlloc(&memory, size, cudaHostAllocDefault) : cudaMalloc(&memory, size);
+  if (pinned && (status == cudaErrorMemoryAllocation || status == cudaErrorOperatingSystem)) {
+    cudaGetLastError();
+    throw DoesNotFit(
+        "the system would not pin {} of host RAM; close other programs, raise the container's or WSL's memory limit, "
+        "or offload less by setting memory.offload",
+        format_bytes(bytes));
+  }
+  check(status, doing.c_str());
   return {memory, [pinned](void* freed) {
             warn_unless_ok(cudaDeviceSynchronize(), "finishing the queued work");
             warn_unless_ok(pinned ? cudaFreeHost(freed) : cudaFree(freed), "freeing memory");

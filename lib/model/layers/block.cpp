@@ -18,4 +18,49 @@ Block::Block(LayerBuilder& builder, int64_t index) : group(builder.add_group(Gro
                   DropoutSite::feed_forward, layer.residual_scale};
 }
 
+BlockPass::BlockPass(const Pass& pass, const Block& block, const LayerInputs& inputs, Tensor x, int64_t chunk_tokens)
+    : pass_(pass),
+      block_(block),
+      inputs_(inputs),
+      chunk_tokens_(chunk_tokens),
+      mixer_(pass, block.mixer, inputs),
+      x_(x),
+      mixed_(pass.floats(x.rows, x.cols)) {
+  if (chunk_tokens == 0) feed_forward_.emplace(pass, block.feed_forward, inputs);
+}
+
+template <class Body>
+void BlockPass::for_each_chunk(const Body& body) const {
+  for (int64_t first = 0; first < x_.rows; first += chunk_tokens_) {
+    const Arena::Scope scope(pass_.arena);
+    const LayerInputs inputs = inputs_.chunk(first, std::min(chunk_tokens_, x_.rows - first));
+    ResidualPass chunk(pass_, block_.feed_forward, inputs);
+    body(chunk, inputs, first);
+  }
+}
+
+void BlockPass::forward(Tensor out) {
+  mixer_.forward(mixed_, x_);
+  if (feed_forward_) return feed_forward_->forward(out, mixed_);
+  if (!out) return;
+  for_each_chunk([&](ResidualPass& chunk, const LayerInputs& inputs, int64_t first) {
+    chunk.forward(out.slice_rows(first, inputs.rows), mixed_.slice_rows(first, inputs.rows));
+  });
+}
+
+void BlockPass::backward(const StreamGradient& gradient, const BranchGradient& earlier) {
+  if (feed_forward_) {
+    feed_forward_->backward(gradient, mixed_, block_.mixer.branch_gradient(gradient.branch, inputs_));
+  } else {
+    for_each_chunk([&](ResidualPass& chunk, const LayerInputs& inputs, int64_t first) {
+      const Tensor mixed = mixed_.slice_rows(first, inputs.rows);
+      const Tensor branch = gradient.branch.slice_rows(first, inputs.rows);
+      chunk.forward({}, mixed);
+      chunk.backward({gradient.stream.slice_rows(first, inputs.rows), branch}, mixed,
+                     block_.mixer.branch_gradient(branch, inputs));
+    });
+  }
+  mixer_.backward(gradient, x_, earlier);
+}
+
 }  // namespace finetune

@@ -2,6 +2,8 @@
 // checkpointing, evaluation and generation all run this one forward pass.
 #pragma once
 
+#include <optional>
+
 #include "model/layers/residual.hpp"
 
 namespace finetune {
@@ -21,32 +23,28 @@ struct Block {
 class BlockPass {
  public:
   // Takes the saved activations for a residual stream like `x` from the arena. The arguments must outlive this.
-  BlockPass(const Pass& pass, const Block& block, const LayerInputs& inputs, Tensor x)
-      : block_(block),
-        inputs_(inputs),
-        mixer_(pass, block.mixer, inputs),
-        feed_forward_(pass, block.feed_forward, inputs),
-        x_(x),
-        mixed_(pass.floats(x.rows, x.cols)) {}
+  //
+  // A feed-forward's activations are the largest. With `chunk_tokens` above 0, it takes so many tokens at a time and
+  // saves nothing, and the backward pass recomputes each chunk.
+  BlockPass(const Pass& pass, const Block& block, const LayerInputs& inputs, Tensor x, int64_t chunk_tokens = 0);
 
   // `out` may be `x`, or absent when only the saved activations are wanted.
-  void forward(Tensor out) {
-    mixer_.forward(mixed_, x_);
-    feed_forward_.forward(out, mixed_);
-  }
-
+  void forward(Tensor out);
   // Turns `gradient` from that of `out` into that of `x`, and uses up the saved activations. `earlier` is of the
   // last branch of the block before, if there is one.
-  void backward(const StreamGradient& gradient, const BranchGradient& earlier) {
-    feed_forward_.backward(gradient, mixed_, block_.mixer.branch_gradient(gradient.branch, inputs_));
-    mixer_.backward(gradient, x_, earlier);
-  }
+  void backward(const StreamGradient& gradient, const BranchGradient& earlier);
 
  private:
+  // Calls body(the feed-forward's pass, its inputs, the first row) for each chunk.
+  template <class Body>
+  void for_each_chunk(const Body& body) const;
+
+  const Pass& pass_;
   const Block& block_;
   const LayerInputs& inputs_;
+  int64_t chunk_tokens_;
   ResidualPass mixer_;
-  ResidualPass feed_forward_;
+  std::optional<ResidualPass> feed_forward_;  // unless it runs in chunks
   Tensor x_;
   Tensor mixed_;  // the residual stream between the two
 };

@@ -50,7 +50,7 @@ class FeedForwardPass final : public SublayerPass {
 };
 
 std::unique_ptr<SublayerPass> FeedForwardLayer::start(const Pass& pass, const LayerInputs& inputs) const {
-  return std::make_unique<FeedForwardPass>(pass, *this, inputs.tokens.count());
+  return std::make_unique<FeedForwardPass>(pass, *this, inputs.rows);
 }
 
 }  // namespace

@@ -72,6 +72,7 @@ Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& store
       layer.weights.push_back({weight, layer.outputs, outputs});
     }
     layer.outputs += outputs;
+    layout_.largest_matrix = std::max(layout_.largest_matrix, layer.weights.back().matrix.elements());
     if (!bias) continue;
     biases.push_back({.name = module + ".bias", .count = outputs});
     layout_.shapes[biases.back().name] = {outputs};

@@ -24,8 +24,8 @@ class Parameters {
   // Makes a group's weights readable on the compute stream.
   virtual void acquire(GroupId group) = 0;
   virtual void release(GroupId group) = 0;
-  // An acquired group, as one vector.
-  virtual Tensor weights(GroupId group) = 0;
+  // Of an acquired group. A block's matrix is valid only until another is asked for.
+  virtual Tensor weights(const Parameter& parameter) = 0;
 
   // The fp32 vector to add a group's gradient to; absent if the group is frozen.
   virtual Tensor gradient(GroupId group) = 0;

@@ -9,6 +9,7 @@ namespace finetune {
 struct Pass {
   Backend& device;
   Arena& arena;
+  Arena& host_arena;
   Parameters& parameters;
   DType operand_dtype;  // of what GEMMs read; everything else is fp32
 
@@ -16,11 +17,9 @@ struct Pass {
   Tensor operands(int64_t rows, int64_t cols) const { return arena.take(Use::activations, operand_dtype, rows, cols); }
 
   // Both are absent for an absent parameter, and the gradient for a frozen one too.
-  Tensor weights(const Parameter& parameter) const {
-    return parameter ? part_of(parameters.weights(parameter.group), parameter) : Tensor{};
-  }
+  Tensor weights(const Parameter& parameter) const { return parameter ? parameters.weights(parameter) : Tensor{}; }
   Tensor gradient(const Parameter& parameter) const {
-    return parameter ? part_of(parameters.gradient(parameter.group), parameter) : Tensor{};
+    return parameter ? parameter.within(parameters.gradient(parameter.group)) : Tensor{};
   }
 
   template <class Body>
@@ -28,11 +27,6 @@ struct Pass {
     parameters.acquire(group);
     body();
     parameters.release(group);
-  }
-
- private:
-  static Tensor part_of(Tensor group, const Parameter& parameter) {
-    return group.slice_cols(parameter.offset, parameter.rows * parameter.cols).reshape(parameter.rows, parameter.cols);
   }
 };
 

@@ -6,10 +6,10 @@ ResidualPass::ResidualPass(const Pass& pass, const Residual& layer, const LayerI
     : pass_(pass),
       layer_(layer),
       dropout_(inputs.dropout_at(layer.dropout_site)),
-      statistics_(pass.floats(inputs.tokens.count(), 2)),
-      input_(pass, layer.sublayer->input, inputs.tokens.count()),
+      statistics_(pass.floats(inputs.rows, 2)),
+      input_(pass, layer.sublayer->input, inputs.rows),
       sublayer_(layer.sublayer->start(pass, inputs)),
-      output_(pass, layer.sublayer->output, inputs.tokens.count()) {}
+      output_(pass, layer.sublayer->output, inputs.rows) {}
 
 void ResidualPass::forward(Tensor out, Tensor x) {
   {

@@ -18,7 +18,9 @@ struct LayerInputs {
   Dropout dropout = {};  // with this block's own key
   // When generating: the mixer's cache up to and including these tokens, whose rows it fills.
   Tensor cache = {};
+  int64_t rows = tokens.count();  // fewer for a chunk of the tokens, which only a feed-forward can take
 
+  LayerInputs chunk(int64_t first, int64_t count) const { return {tokens, dropout.of_rows(first, count), {}, count}; }
   Dropout dropout_at(DropoutSite site) const {
     return {dropout.probability, derive_key(dropout.key, static_cast<uint64_t>(site)), dropout.slots};
   }

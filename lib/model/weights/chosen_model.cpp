@@ -28,7 +28,8 @@ ModelSource open_base(const std::string& name, const std::optional<Adapter>& ada
 ChosenModel::ChosenModel(const ModelChoice& choice)
     : adapter(choice.adapter.empty() ? std::nullopt : std::optional<Adapter>(choice.adapter)),
       source(open_base(choice.model, adapter)),
-      spec(read_spec(source)) {
+      spec(read_spec(source)),
+      base_was_chosen(choice.nf4.has_value()) {
   if (adapter) {
     check_adapter(*adapter, spec);
     add_end_tokens(spec, adapter->source);

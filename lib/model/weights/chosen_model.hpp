@@ -31,6 +31,7 @@ class ChosenModel {
   ModelSource source;
   ModelSpec spec;
   LoraSpec lora;
+  bool base_was_chosen;  // whether it is in NF4 or not
 
  private:
   std::optional<fs::path> find_layered(const std::string& file);

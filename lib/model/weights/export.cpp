@@ -34,8 +34,9 @@ int64_t FolderContents::bytes() const {
   return total;
 }
 
-FolderWriter::FolderWriter(const fs::path& folder, const FolderContents& contents)
-    : contents_(contents), weights_(folder / contents.weights_file, contents.tensors, contents.metadata) {
+FolderWriter::FolderWriter(const fs::path& folder, const FolderContents& contents, const CoWriters& writers)
+    : contents_(contents), weights_(folder / contents.weights_file, contents.tensors, contents.metadata, writers) {
+  if (!writers.leads) return;
   for (const auto& [name, text] : contents.small_files) {
     fs::create_directories((folder / name).parent_path());
     write_file_atomically(folder / name, text);
@@ -62,6 +63,11 @@ Checksums FolderWriter::finish() {
 }
 
 void ModelExport::write(GroupId group, int64_t first, Tensor values) {
+  if (values.dtype != DType::f32) {
+    widened_.resize(static_cast<size_t>(values.cols));
+    convert(widened_.data(), DType::f32, values.data, values.dtype, values.cols);
+    values = Tensor::dense(widened_.data(), DType::f32, 1, values.cols);
+  }
   for (const TensorPart& part : model_.groups[group].parts_within(first, values.cols)) {
     const float* data = values.row<float>() + (part.offset - first);
     if (!all_finite(data, part.count)) {

@@ -37,11 +37,12 @@ struct FolderContents {
 
 class FolderWriter {
  public:
-  // Writes the small files into `folder`, which exists. `contents` must outlive this.
-  FolderWriter(const fs::path& folder, const FolderContents& contents);
+  // The leader writes the small files into `folder`, which exists. `contents` must outlive this.
+  FolderWriter(const fs::path& folder, const FolderContents& contents, const CoWriters& writers = {});
 
   // A tensor's elements from the `first`. The file is the same whatever the pieces and their order.
   void write(const std::string& name, int64_t first, std::span<const float> values);
+  void sync() { weights_.sync(); }
   // Returns once every file is on the disk.
   Checksums finish();
 
@@ -51,24 +52,30 @@ class FolderWriter {
   Checksums checksums_;
 };
 
-// Takes a run's weights by group. The folder appears whole on `publish`, and not at all if this is destroyed before.
+// Takes a run's weights by group into a draft of `folder`, which the leader removes again unless it has been moved.
 class ModelExport {
  public:
-  ModelExport(const fs::path& folder, const Architecture& model, const FolderContents& contents)
-      : model_(model), folder_(folder), writer_(draft(), contents) {}
+  ModelExport(const fs::path& folder, const Architecture& model, const FolderContents& contents,
+              const CoWriters& writers)
+      : model_(model),
+        draft_(StagedFolder::draft_of(folder)),
+        staged_(writers.leads ? std::make_unique<StagedFolder>(folder) : nullptr),
+        writer_(draft_, contents, writers) {}
 
-  // Elements of a trained group from the `first`, in fp32 on the host. Padding is dropped.
+  // Elements of a trained group from the `first`, on the host. Padding is dropped.
   void write(GroupId group, int64_t first, Tensor values);
+  void sync() { writer_.sync(); }
   // Returns once they are on the disk.
   Checksums end_files() { return writer_.finish(); }
   // Where more files may be put.
-  const fs::path& draft() const { return folder_.draft(); }
-  void publish() { folder_.publish(); }
+  const fs::path& draft() const { return draft_; }
 
  private:
   const Architecture& model_;
-  StagedFolder folder_;
+  fs::path draft_;
+  std::unique_ptr<StagedFolder> staged_;
   FolderWriter writer_;
+  std::vector<float> widened_;
 };
 
 }  // namespace finetune

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "backend/nf4.hpp"
 #include "core/error.hpp"
 #include "model/weights/model_weights.hpp"
 
@@ -68,24 +67,23 @@ void InitialWeights::make(const TensorPart& part, float* out) const {
   if (part.fill == Fill::rope) tabulate(part, 2 * std::ssize(part.frequencies), out);
 }
 
-void InitialWeights::read(GroupId id, int64_t first, int64_t count,
-                          const std::function<void(int64_t, std::span<const float>)>& take) {
+void InitialWeights::read(GroupId id, int64_t first, std::span<float> values) {
   const ParameterGroup& group = model_.groups[id];
   WeightReader* reader = group.kind == GroupKind::constants ? nullptr : base_.get();
   if (group.kind == GroupKind::adapters) reader = adapter_ != nullptr ? adapter_->weights.get() : nullptr;
-  std::vector<float> values;
-  for (int64_t done = 0; done < count; done += kChunk) {
-    values.assign(static_cast<size_t>(std::min(kChunk, count - done)), 0);
-    for (const TensorPart& part : group.parts_within(first + done, std::ssize(values))) {
-      float* out = values.data() + (part.offset - first - done);
-      if (reader != nullptr) {
-        load(*reader, part, out);
-      } else {
-        make(part, out);
-      }
+  std::ranges::fill(values, 0.0F);
+  for (const TensorPart& part : group.parts_within(first, std::ssize(values))) {
+    float* out = values.data() + (part.offset - first);
+    if (reader != nullptr) {
+      load(*reader, part, out);
+    } else {
+      make(part, out);
     }
-    take(done, values);
   }
+}
+
+bool InitialWeights::reads_in_parallel() const {
+  return (!base_ || base_->reads_in_parallel()) && (adapter_ == nullptr || adapter_->weights->reads_in_parallel());
 }
 
 // Checkpoints hold a checksum of these samples, so their places must never change.
@@ -121,21 +119,6 @@ std::vector<TokenId> InitialWeights::untrained_among(const std::vector<TokenId>&
   std::copy_if(tokens.begin(), tokens.end(), std::back_inserter(untrained),
                [&](TokenId id) { return length_of(id) < 0.01 * typical; });
   return untrained;
-}
-
-void upload_floats(Backend& device, Tensor out, std::span<const float> values) {
-  if (out.dtype == DType::f32) return device.upload(out, values.data());
-  std::vector<uint16_t> narrowed(values.size());
-  convert(narrowed.data(), out.dtype, values.data(), DType::f32, std::ssize(values));
-  device.upload(out, narrowed.data());
-}
-
-void upload_nf4(Backend& device, Tensor codes, Tensor scales, int64_t at, std::span<const float> values) {
-  std::vector<uint8_t> host_codes(values.size() / 2);
-  std::vector<float> host_scales(values.size() / kNf4Block);
-  quantise_nf4(values, host_codes.data(), host_scales.data());
-  device.upload(codes.slice_cols(at / 2, std::ssize(host_codes)), host_codes.data());
-  device.upload(scales.slice_cols(at / kNf4Block, std::ssize(host_scales)), host_scales.data());
 }
 
 }  // namespace finetune

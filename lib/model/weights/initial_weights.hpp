@@ -6,7 +6,6 @@
 #include <memory>
 #include <span>
 
-#include "backend/backend.hpp"
 #include "model/architecture.hpp"
 
 namespace finetune {
@@ -16,13 +15,10 @@ class InitialWeights {
   // Checks the files against `model`. Whichever of `base` and `adapter` is null is drawn from the seed.
   InitialWeights(const Architecture& model, ModelSource* base, Adapter* adapter, uint64_t seed = 0);
 
-  // The most elements that `read` hands over at once.
-  static constexpr int64_t kChunk = 1 << 20;
-
-  // Calls `take` with successive chunks of a group's elements from `first` to `first + count`, and where each chunk
-  // starts in that range. Elements past the group's end are zero.
-  void read(GroupId group, int64_t first, int64_t count,
-            const std::function<void(int64_t, std::span<const float>)>& take);
+  // A group's elements from the `first`. Those past its end are zero.
+  void read(GroupId group, int64_t first, std::span<float> values);
+  // Whether several threads may call that at once.
+  bool reads_in_parallel() const;
 
   // The dtype that a tensor has in the model's files, and keeps in an export.
   DType stored_dtype(const std::string& name) const;
@@ -41,10 +37,5 @@ class InitialWeights {
   Adapter* adapter_;
   uint64_t key_;
 };
-
-// Stores host floats in a dense device tensor of any floating-point dtype.
-void upload_floats(Backend& device, Tensor out, std::span<const float> values);
-// Quantises whole blocks of them into an NF4 vector, from its element `at`.
-void upload_nf4(Backend& device, Tensor codes, Tensor scales, int64_t at, std::span<const float> values);
 
 }  // namespace finetune

@@ -85,6 +85,8 @@ class ModelWeights final : public WeightReader {
     files_->read(spellings_.at(name), first, count, out, dtype);
   }
 
+  bool reads_in_parallel() const override { return files_->reads_in_parallel(); }
+
  private:
   [[noreturn]] void refuse(const std::string& fault) const {
     throw InputError("{}: {}; use the weights and the config of one model", location(), fault);

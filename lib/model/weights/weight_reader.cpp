@@ -43,13 +43,19 @@ class IndexedWeights : public WeightReader {
     const int64_t elements = count_elements(tensor.shape).value();
     expect(first >= 0 && count >= 0 && count <= elements - first, "a read lies within its tensor");
     if (count == 0) return;
-    if (&tensor != gathered_tensor_) forget_gathered();
+    if (gathered_tensor_ != nullptr && &tensor != gathered_tensor_) forget_gathered();
     if (tensor.strides.empty()) return read_in_order(tensor, first, count, static_cast<std::byte*>(out), dtype);
 
     if (gathered_tensor_ == nullptr) gathered_ = read_strided(tensor);
     gathered_tensor_ = &tensor;
     convert(out, dtype, gathered_.data() + first * size_of(*tensor.dtype), *tensor.dtype, count);
     if (first + count == elements) forget_gathered();
+  }
+
+  bool reads_in_parallel() const override {
+    return std::ranges::all_of(index_, [](const auto& entry) {
+      return entry.second.strides.empty() && entry.second.source->reads_in_parallel();
+    });
   }
 
  private:

@@ -23,6 +23,8 @@ class WeightReader {
   virtual StoredTensor describe(const std::string& name) const = 0;
   // Reads `count` elements from the `first` in row-major order, converted to `dtype`.
   virtual void read(const std::string& name, int64_t first, int64_t count, void* out, DType dtype) = 0;
+  // Whether several threads may call `read` at once.
+  virtual bool reads_in_parallel() const = 0;
 };
 
 // Finds the model's weights, fetching them if need be, and checks the files' structure and length.

@@ -121,6 +121,7 @@ OptimizerConfig read_optimizer(Settings& settings) {
   OptimizerStep& rule = optimizer.rule;
   rule.kind = static_cast<OptimizerKind>(settings.choice("optimizer.name", {"adamw", "adamw8bit", "adagrad"}));
   const bool adagrad = rule.kind == OptimizerKind::adagrad;
+  optimizer.narrow_master = settings.choice("optimizer.master", {"fp32", "16bit"}) == 1;
   rule.learning_rate = settings.number("optimizer.learning_rate", kNotNegative, std::nullopt).value_or(0);
   read_betas(settings, rule);
   // With no epsilon, a weight whose gradient is zero would become 0 / 0.
@@ -144,6 +145,25 @@ std::optional<int64_t> count_or_auto(Settings& settings, const std::string& key,
   return std::nullopt;
 }
 
+std::optional<Offloaded> read_offload(Settings& settings) {
+  const Json& given = settings.value("memory.offload");
+  if (given.is_null() || given == "auto") {
+    settings.resolve("memory.offload", "auto");
+    return std::nullopt;
+  }
+  Offloaded kinds;
+  if (given == "none") return kinds;
+  for (const Json& name : given.is_array() ? given : Json::array({given})) {
+    const auto* kind = std::ranges::find_if(kOffloads, [&](Offload offload) { return name == name_of(offload); });
+    if (kind == kOffloads.end()) {
+      settings.refuse("memory.offload",
+                      R"("auto", "none", or a list from "optimizer", "gradients", "weights" and "activations")");
+    }
+    kinds[*kind] = 1;
+  }
+  return kinds;
+}
+
 MemoryConfig read_memory(Settings& settings) {
   MemoryConfig memory;
   memory.micro_batch_size = count_or_auto(settings, "training.micro_batch_size", 1, {}, "\"auto\" or a count from 1");
@@ -151,7 +171,9 @@ MemoryConfig read_memory(Settings& settings) {
                                            R"("auto", "none", "full" or a number of blocks)");
   memory.shard = choice_or_auto<Shard>(settings, "memory.shard", {kShardNames.begin(), kShardNames.end()},
                                        {Shard::none, Shard::optimizer, Shard::gradients, Shard::weights});
-  memory.offload = choice_or_auto<bool>(settings, "memory.offload", {"none", "optimizer"}, {false, true});
+  memory.offload = read_offload(settings);
+  memory.feed_forward_tokens =
+      count_or_auto(settings, "memory.feed_forward_tokens", 0, {}, R"("auto", a number of tokens, or 0 for all)");
   if (const auto limit = settings.number("memory.limit_gib", kModerate, std::nullopt)) {
     memory.limit_bytes = static_cast<int64_t>(*limit * kGiB);
   }
@@ -234,6 +256,10 @@ RunConfig parse_config(std::string_view text, const fs::path& path, const std::v
   config.training = read_training(settings);
   config.saving = read_saving(settings);
   config.optimizer = read_optimizer(settings);
+  if (config.optimizer.narrow_master && config.precision == DType::f32) {
+    throw InputError(R"({}: optimizer.master "16bit" needs a 16-bit precision; remove it, or set precision to "auto")",
+                     settings.source());
+  }
   config.memory = read_memory(settings);
   config.lora = read_lora(settings, base);
   config.deadlines = {*settings.number("distributed.startup_seconds", kPositive, Deadlines().startup_seconds),

@@ -42,6 +42,7 @@ struct SaveConfig {
 
 struct OptimizerConfig {
   OptimizerStep rule;  // at the peak learning rate
+  bool narrow_master = false;
   double clip_norm = 0;
   Schedule schedule = Schedule::cosine;
   int64_t warmup_steps = 0;

@@ -39,13 +39,15 @@ const RunData& Job::data() {
 
 Workload Job::workload_on(const DeviceInfo& device) const {
   check_runs_on(spec, device);
+  const bool narrow_master = config.optimizer.narrow_master;
+  const DType precision = choose_training_precision(config.precision, device);
   return {&model,
           &objective,
-          choose_training_precision(config.precision, device),
+          narrow_master && precision == DType::f32 ? DType::bf16 : precision,
           config.optimizer.rule.kind,
           read_options.sequence_length,
           config.training.batch_size,
-          lora.nf4,
+          narrow_master,
           sample_window()};
 }
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/optimizer_file.hpp"
 #include "core/wording.hpp"
+#include "run/output/saved_contents.hpp"
 
 namespace finetune {
 namespace {
@@ -13,9 +14,11 @@ namespace {
 // More than a line of metrics.jsonl, or a tensor's entry in a header, takes.
 constexpr int64_t kBytesPerEntry = 256;
 
-int64_t tensor_bytes(const Architecture& model, OptimizerKind optimizer) {
-  int64_t bytes = count_elements(model.trained_shapes()) * size_of(DType::f32);
-  for (const auto& [name, tensor] : optimizer_tensors(model, optimizer)) {
+int64_t tensor_bytes(const Job& job, DType precision) {
+  int64_t bytes = 0;
+  for (const auto& [name, shape] : job.model.trained_shapes())
+    bytes += count_elements(shape).value() * size_of(master_dtype(job, name, precision));
+  for (const auto& [name, tensor] : optimizer_tensors(job.model, job.config.optimizer.rule.kind)) {
     bytes += 2 * kBytesPerEntry + tensor.shape.front() * size_of(tensor.dtype);
   }
   return bytes;
@@ -23,13 +26,13 @@ int64_t tensor_bytes(const Architecture& model, OptimizerKind optimizer) {
 
 }  // namespace
 
-DiskNeeds DiskNeeds::of(const Job& job, int64_t result_bytes, int64_t small_file_bytes, std::optional<int64_t> steps) {
+DiskNeeds DiskNeeds::of(const Job& job, DType precision, int64_t result_bytes, int64_t small_file_bytes,
+                        std::optional<int64_t> steps) {
   const SaveConfig& saving = job.config.saving;
   const int64_t metrics_bytes = steps.value_or(0) * kBytesPerEntry;
   int64_t most_saves = steps.value_or(INT32_MAX);
   if (saving.minutes == 0 && saving.every > 0) most_saves = ceil_div(most_saves, saving.every);
-  return {result_bytes + metrics_bytes,
-          tensor_bytes(job.model, job.config.optimizer.rule.kind) + small_file_bytes + metrics_bytes,
+  return {result_bytes + metrics_bytes, tensor_bytes(job, precision) + small_file_bytes + metrics_bytes,
           saving.is_on() ? saving.keep : 0, most_saves};
 }
 

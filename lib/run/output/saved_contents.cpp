@@ -12,9 +12,17 @@ FolderContents result_contents(Job& job, const Corpus& corpus, const InitialWeig
   return contents;
 }
 
-FolderContents checkpoint_contents(Job& job, const Corpus& corpus) {
-  return {job.model, job, [](const std::string&) { return DType::f32; },
-          text_format_of(job, corpus.new_chat_template())};
+FolderContents checkpoint_contents(Job& job, const Corpus& corpus, DType precision) {
+  FolderContents contents(
+      job.model, job, [&](const std::string& name) { return master_dtype(job, name, precision); },
+      text_format_of(job, corpus.new_chat_template()));
+  contents.evaluated_in = precision;
+  return contents;
+}
+
+DType master_dtype(const Job& job, const std::string& tensor, DType precision) {
+  const bool is_matrix = !job.model.has_adapters() && job.model.shapes.at(tensor).size() > 1;
+  return job.config.optimizer.narrow_master && is_matrix ? precision : DType::f32;
 }
 
 }  // namespace finetune
