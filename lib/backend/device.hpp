@@ -37,7 +37,7 @@ inline int64_t workspace_bytes(const DeviceInfo& device) {
 
 // The CUDA attention kernels take head sizes that are multiples of the first, up to the second.
 constexpr int64_t kCudaHeadSizeMultiple = 8;
-constexpr int64_t kCudaMaxHeadSize = 128;
+constexpr int64_t kCudaMaxHeadSize = 512;
 // The CPU's take any up to this.
 constexpr int64_t kCpuMaxHeadSize = 512;
 

@@ -123,6 +123,7 @@ struct Attention {
   Dropout dropout = {};
   float scale = 0;         // of the scores; 0 means 1 / sqrt(head_size)
   int64_t seen_pairs = 0;  // of a query and a key, in one head. Only estimates of time read it
+  float softcap = 0;       // unless it is 0, a scaled score becomes softcap * tanh(score / softcap)
 
   int64_t heads() const { return q.cols / head_size; }
   int64_t kv_heads() const { return k.cols / head_size; }

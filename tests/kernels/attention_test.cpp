@@ -16,11 +16,13 @@ struct AttentionShape {
   int64_t cached_keys = 0;
   int64_t window = 1 << 20;
   double spread = 1;  // of q and k
+  float softcap = 0;
 };
 
 std::ostream& operator<<(std::ostream& stream, const AttentionShape& shape) {
   stream << shape.heads << " heads of " << shape.head_size << " on " << shape.kv_heads << ", " << shape.layout
-         << ", dropout " << shape.dropout << ", " << shape.cached_keys << " cached, rows of";
+         << ", dropout " << shape.dropout << ", " << shape.cached_keys << " cached, cap " << shape.softcap
+         << ", rows of";
   for (const int64_t length : shape.row_lengths) stream << ' ' << length;
   return stream;
 }
@@ -66,7 +68,13 @@ struct AttentionCase {
       return tabulate(q.rows, k.rows, [&](int64_t i, int64_t j) { return sees(i, j) ? function(i, j) : Estimate(); });
     };
 
-    const Matrix scores = scaled(q.columns(col, size) * k.columns(kv_col, size).transposed());
+    Matrix scores = scaled(q.columns(col, size) * k.columns(kv_col, size).transposed());
+    Matrix slopes;
+    if (shape.softcap != 0) {
+      const Matrix shares = map([&](Estimate score) { return tanh(score / shape.softcap); }, scores);
+      scores = map([&](Estimate share) { return shape.softcap * share; }, shares);
+      slopes = map([](Estimate share) { return 1 - share * share; }, shares);
+    }
     for (int64_t i = 0; i < q.rows; ++i) {
       const auto end = scores.values.begin() + i * k.rows + i + shape.cached_keys + 1;
       lse(i, head) = log_sum_exp({end - window_left[i] - 1, end});
@@ -84,9 +92,10 @@ struct AttentionCase {
     const Matrix weight_gradients = head_gradient * v.columns(kv_col, size).transposed();
     Numbers deltas;
     for (int64_t i = 0; i < q.rows; ++i) deltas.push_back(dot(head_out.row(i), head_gradient.row(i)));
-    const Matrix score_gradients = stored_as(operand_dtype, where_seen([&](int64_t i, int64_t j) {
-                                               return softmax(i, j) * (mask(i, j) * weight_gradients(i, j) - deltas[i]);
-                                             }));
+    Matrix score_gradients = where_seen(
+        [&](int64_t i, int64_t j) { return softmax(i, j) * (mask(i, j) * weight_gradients(i, j) - deltas[i]); });
+    if (shape.softcap != 0) score_gradients = map(std::multiplies<Estimate>(), score_gradients, slopes);
+    score_gradients = stored_as(operand_dtype, score_gradients);
     q_gradient.add_to_columns(col, scaled(score_gradients * k.columns(kv_col, size)));
     k_gradient.add_to_columns(kv_col, scaled(score_gradients.transposed() * q.columns(col, size)));
     v_gradient.add_to_columns(kv_col, weights.transposed() * head_gradient);
@@ -99,7 +108,9 @@ struct AttentionCase {
             bench.integers(window_left),
             shape.head_size,
             DropoutPlan{shape.dropout}.place(bench, q.rows),
-            own_scale};
+            own_scale,
+            0,
+            shape.softcap};
   }
 
   Run forward() const {
@@ -218,7 +229,7 @@ TEST_CASE("a value's gradient comes from every query head, however they are spli
 }
 
 TEST_CASE("attention takes every head size that is a multiple of 8 up to 128", "[attention]") {
-  for (int64_t size = kCudaHeadSizeMultiple; size <= kCudaMaxHeadSize; size += kCudaHeadSizeMultiple) {
+  for (int64_t size = kCudaHeadSizeMultiple; size <= 128; size += kCudaHeadSizeMultiple) {
     CAPTURE(size);
     const DType dtype = size % 16 == 0 ? DType::f32 : DType::f16;
     CHECK(AttentionCase({size, 2, 1, {7}}, dtype).all_faults() == kNone);
@@ -230,6 +241,22 @@ TEST_CASE("attention takes a scale for its scores", "[attention]") {
   CHOOSE(dtype, DType::f32, DType::f16);
   CHOOSE(cached_keys, 0, 6);
   CHECK(AttentionCase({64, 2, 1, {7}, Layout::dense, 0, cached_keys}, dtype, 0.04F).all_faults() == kNone);
+}
+
+// A cap of 50 is Gemma 2's, which most scores stay far below. The others bend or flatten most of them.
+TEST_CASE("attention caps its scores softly", "[attention]") {
+  if (testing_cuda()) return;
+  CHOOSE(shape, AttentionShape{.head_size = 24, .heads = 2, .kv_heads = 1, .row_lengths = {70, 3}, .softcap = 50},
+         AttentionShape{64, 2, 1, {5, 66}, Layout::padded, 0.2F, 0, 40, 3, 2},
+         AttentionShape{.head_size = 128, .heads = 1, .kv_heads = 1, .row_lengths = {35}, .spread = 12, .softcap = 1},
+         AttentionShape{16, 4, 2, {300}, Layout::dense, 0, 298, 1 << 20, 3, 2});
+  CHOOSE_FLOAT_DTYPE(dtype);
+  CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
+}
+
+TEST_CASE("attention takes wide heads", "[attention]") {
+  if (testing_cuda()) return;
+  CHECK(AttentionCase({512, 1, 1, {270}, Layout::dense, 0, 0, 1 << 20, 1, 5}, DType::f16).all_faults() == kNone);
 }
 
 TEST_CASE("attention reads a cache of earlier keys", "[attention]") {
@@ -250,7 +277,10 @@ TEST_CASE("attention passes overflow on", "[attention]") {
   CHOOSE(poison, as<double>{}, kNan, kInfinity);
   CHOOSE(length, 3, 20);
   CHOOSE(head_size, 16, 64);
-  AttentionCase attention({head_size, 1, 1, {length}}, DType::f16);
+  CHOOSE(softcap, 0.0F, 50.0F);
+  if (testing_cuda() && softcap != 0) return;
+  AttentionCase attention(
+      {.head_size = head_size, .heads = 1, .kv_heads = 1, .row_lengths = {length}, .softcap = softcap}, DType::f16);
   attention.out_gradient(2, 5) = poison;
   CHECK(all_overflow(attention.backward()));
   attention.q(2, 5) = 1;

@@ -39,6 +39,7 @@ struct Head {
   int64_t index;
 
   float scale() const { return all.scale != 0 ? all.scale : 1 / std::sqrt(static_cast<float>(all.head_size)); }
+  bool is_capped() const { return all.softcap != 0; }
 
   Tensor of_queries(Tensor x, Range rows) const {
     return x.slice_rows(rows.first, rows.size()).slice_cols(index * all.head_size, all.head_size);
@@ -96,6 +97,7 @@ void attend(Tensor out, Tensor lse, const Head& head, Range queries, Tiles tiles
       const Range seen = head.mask(scores.row<float>(i), queries.first + i, keys);
       if (seen.size() == 0) continue;
       float* row = scores.row<float>(i) + seen.first;
+      if (head.is_capped()) simd::soft_cap(row, nullptr, row, head.all.softcap, seen.size());
       const float new_largest = std::max(largest[i], simd::max(row, seen.size()));
       const float rescale = std::exp(largest[i] - new_largest);
       largest[i] = new_largest;
@@ -130,16 +132,19 @@ struct BackwardTile {
         score_gradient(tiles.take(q.rows, k.rows)) {
     gemm(probabilities, q, k, {.transpose_b = true, .scale = head.scale()});
     gemm(score_gradient, out_gradient, tiles.widen(head.of_keys(head.all.v, keys)), {.transpose_b = true});
+    float* slopes = tiles.take(1, k.rows).row<float>();  // of the soft cap, in one row
     for (int64_t i = 0; i < q.rows; ++i) {
       const int64_t query = queries.first + i;
       const Range seen = head.mask(probabilities.row<float>(i), query, keys);
       head.mask(score_gradient.row<float>(i), query, keys);
       float* probability = probabilities.row<float>(i) + seen.first;
       float* gradient = score_gradient.row<float>(i) + seen.first;
+      if (head.is_capped()) simd::soft_cap(probability, slopes, probability, head.all.softcap, seen.size());
       simd::exp_shifted(probability, probability, inputs.lse.row<float>(query)[head.index], seen.size());
       head.drop(gradient, query, keys.first + seen.first, seen.size());
       simd::standardise(gradient, gradient, inputs.deltas.row<float>(query)[head.index], head.scale(), seen.size());
       simd::multiply(gradient, gradient, probability, seen.size());
+      if (head.is_capped()) simd::multiply(gradient, gradient, slopes, seen.size());
       head.drop(probability, query, keys.first + seen.first, seen.size());
     }
   }

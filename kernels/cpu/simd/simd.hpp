@@ -15,6 +15,9 @@ float sum_squared_deviations(const float* x, float mean, int64_t count);
 float max(const float* x, int64_t count);
 // out = exp(x - shift). Returns the sum of `out`.
 float exp_shifted(float* out, const float* x, float shift, int64_t count);
+// out = cap * tanh(x / cap), and its derivative in `slopes` unless that is null. Infinity gives NaN, so that the cap
+// hides no overflow.
+void soft_cap(float* out, float* slopes, const float* x, float cap, int64_t count);
 void activate(float* out, const float* x, Activation activation, int64_t count);
 // out = gradient * activation'(x)
 void activate_backward(float* out, const float* gradient, const float* x, Activation activation, int64_t count);

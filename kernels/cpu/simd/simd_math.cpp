@@ -172,6 +172,15 @@ float ExpShifted(float* out, const float* x, float shift, int64_t count) {
   return sum_lanes(total);
 }
 
+void SoftCap(float* out, float* slopes, const float* x, float cap, int64_t count) {
+  for (int64_t i = 0; i < count; i += lanes()) {
+    const Vector in = load(x + i, count - i);
+    const Vector share = hn::MulAdd(in, splat(0), hn::Tanh(Floats(), hn::Mul(in, splat(1 / cap))));
+    store(out + i, count - i, hn::Mul(splat(cap), share));
+    if (slopes != nullptr) store(slopes + i, count - i, hn::NegMulAdd(share, share, splat(1)));
+  }
+}
+
 }  // namespace HWY_NAMESPACE
 }  // namespace finetune::cpu::simd
 HWY_AFTER_NAMESPACE();
@@ -188,6 +197,7 @@ HWY_EXPORT(Dot);
 HWY_EXPORT(SumSquaredDeviations);
 HWY_EXPORT(Largest);
 HWY_EXPORT(ExpShifted);
+HWY_EXPORT(SoftCap);
 
 float sum(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(Sum)(x, count); }
 
@@ -201,6 +211,10 @@ float max(const float* x, int64_t count) { return HWY_DYNAMIC_DISPATCH(Largest)(
 
 float exp_shifted(float* out, const float* x, float shift, int64_t count) {
   return HWY_DYNAMIC_DISPATCH(ExpShifted)(out, x, shift, count);
+}
+
+void soft_cap(float* out, float* slopes, const float* x, float cap, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(SoftCap)(out, slopes, x, cap, count);
 }
 
 void activate(float* out, const float* x, Activation activation, int64_t count) {

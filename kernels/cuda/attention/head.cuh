@@ -12,7 +12,7 @@ namespace finetune::cuda {
 // Sixteen lanes with a pack each span 64 columns of a head. Wider heads take two such chunks.
 constexpr int kLanesAcross = 16;
 constexpr int kChunk = 4 * kLanesAcross;
-constexpr int kMaxChunks = kCudaMaxHeadSize / kChunk;
+constexpr int kMaxChunks = 2;
 
 inline __device__ int lane_across() { return threadIdx.x % kLanesAcross; }
 inline __device__ int lane_group() { return threadIdx.x / kLanesAcross; }

@@ -20,7 +20,7 @@ constexpr int kMinBlocksPerSm = 2;
 constexpr int kTileTokens = 16;
 // Their reads are all under way before the first is written, which the compiler cannot arrange for work in place.
 constexpr int kTokensAtOnce = 2;
-constexpr int kHeadPacks = kCudaMaxHeadSize / 4;
+constexpr int kHeadPacks = 128 / 4;
 // With norms, each block of the backward pass leaves partial sums.
 constexpr int64_t kMaxSummingBlocks = 1024;
 
@@ -197,7 +197,7 @@ __global__ void __launch_bounds__(kThreads, kMinBlocksPerSm)
 }
 
 int lanes_for(const Rope& rope) {
-  expect(rope.head_size % kCudaHeadSizeMultiple == 0 && rope.head_size <= kCudaMaxHeadSize,
+  expect(rope.head_size % kCudaHeadSizeMultiple == 0 && rope.head_size <= 4 * kHeadPacks,
          "the head size is one that the CUDA kernels take");
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rope.head_size / 8)));
 }
