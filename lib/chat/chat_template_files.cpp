@@ -84,14 +84,6 @@ std::map<std::string, TemplateText> templates_in(const JsonNode& node) {
   return templates;
 }
 
-// What transformers' tokenizer classes assume where the files are silent.
-TokenVariables class_defaults(ModelSource& source, const JsonNode& tokenizer_config) {
-  const TokenizerFiles files{read_optional_json(source, "config.json"), tokenizer_config};
-  // Reading tokenizer.json to learn its kind would be slow, so each class is taken to have its usual one.
-  const TokenizerClass chosen = choose_tokenizer_class(files, /*byte_level=*/true);
-  return chosen.name == "LlamaTokenizer" ? choose_tokenizer_class(files, /*byte_level=*/false).roles : chosen.roles;
-}
-
 // The variable `role` if it holds `text`, since other programs treat it specially, and otherwise a literal.
 std::string expression_for(const std::string& text, const std::string& role, const TokenVariables& tokens) {
   if (tokens.contains(role) && tokens.at(role) == text) return role;
@@ -109,8 +101,8 @@ std::map<std::string, TemplateText> read_chat_templates(ModelSource& source) {
     }
     return templates;
   }
-  // transformers' tokenizers never read the second file: only its processors do.
-  for (const char* file : {"tokenizer_config.json", "chat_template.json"}) {
+  // transformers' tokenizers never read the last two files: only its processors do.
+  for (const char* file : {"tokenizer_config.json", "processor_config.json", "chat_template.json"}) {
     if (const auto node = read_optional_json(source, file).find("chat_template")) return templates_in(*node);
   }
   return {};
@@ -134,10 +126,18 @@ TemplateText read_custom_template(const std::string& custom) {
 
 TokenVariables read_token_variables(ModelSource& source) {
   std::vector<JsonNode> configs = {read_optional_json(source, "tokenizer_config.json")};
-  TokenVariables tokens = class_defaults(source, configs[0]);
+  TokenVariables tokens = declared_tokenizer_class({read_optional_json(source, "config.json"), configs[0]}).roles;
   if (!configs[0].find("added_tokens_decoder"))
     configs.push_back(read_optional_json(source, "special_tokens_map.json"));
+  // A model may have roles of its own, such as Gemma's "boi_token".
+  const auto add_own = [&](const std::string& role, const JsonNode& token) {
+    if (role.ends_with("_token") && token.is_text()) tokens[role] = token.text();
+  };
   for (const JsonNode& config : configs) {
+    config.for_each_member(add_own);
+    if (const auto extra = config.find("extra_special_tokens"); extra && extra->is_object()) {
+      extra->for_each_member(add_own);
+    }
     for (const char* role :
          {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
       if (const std::optional<JsonNode> token = config.find(role)) {

@@ -12,11 +12,6 @@ namespace finetune {
 namespace {
 
 constexpr std::string_view kDigit = R"(\p{N})";
-constexpr std::string_view kLlama3 = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-                                     R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kTekken = R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
-                                     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
-                                     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 struct KnownSplit {
   const char* name;
@@ -29,16 +24,10 @@ struct KnownSplit {
                    step.where(), printable(what));
 }
 
-std::vector<JsonNode> steps_of(const JsonNode& file, const std::string& key, const std::string& list_key) {
-  const std::optional<JsonNode> stage = file.find(key);
-  if (!stage) return {};
-  return stage->has(list_key) ? stage->at(list_key).items() : std::vector{*stage};
-}
-
 // The views are of the file's own text.
 std::vector<std::string_view> split_patterns(const JsonNode& file) {
   std::vector<std::string_view> patterns;
-  for (const JsonNode& step : steps_of(file, "pre_tokenizer", "pretokenizers")) {
+  for (const JsonNode& step : pre_tokenizer_steps(file)) {
     const std::string type = step.at("type").text();
     if (type == "ByteLevel") {
       if (step.flag_or("use_regex", true)) patterns.push_back(kGpt2Pattern);
@@ -55,34 +44,56 @@ std::vector<std::string_view> split_patterns(const JsonNode& file) {
 
 }  // namespace
 
+std::string class_split_name(std::string_view tokenizer_class) {
+  if (tokenizer_class == "Qwen3_5Tokenizer") return "qwen35";
+  return tokenizer_class == "Qwen2Tokenizer" ? "qwen2" : "gpt-2";
+}
+
 std::string byte_level_split_name(const JsonNode& file) {
   const std::vector<std::string_view> patterns = split_patterns(file);
-  for (const JsonNode& step : steps_of(file, "normalizer", "normalizers")) {
+  for (const JsonNode& step : normalizer_steps(file)) {
     if (const std::string type = step.at("type").text(); type != "NFC") refuse(step, type);
   }
   const bool ignore_merges = file.at("model").flag_or("ignore_merges", false);
-  const std::array<KnownSplit, 6> known{{{kGpt2SplitName, {kGpt2Pattern}, false},
+  const std::array<KnownSplit, 8> known{{{"gpt-2", {kGpt2Pattern}, false},
                                          {"smollm", {kDigit, kGpt2Pattern}, false},
-                                         {"llama-bpe", {kLlama3}, true},
-                                         {"smaug-bpe", {kLlama3}, false},
-                                         {kQwen2SplitName, {kQwen2Pattern}, false},
-                                         {"tekken", {kTekken}, true}}};
+                                         {"llama-bpe", {kLlama3Pattern}, true},
+                                         {"dbrx", {kLlama3Pattern}, false},
+                                         {"qwen2", {kQwen2Pattern}, false},
+                                         {"qwen35", {kQwen35Pattern}, false},
+                                         {"tekken", {kTekkenPattern}, true},
+                                         {"gpt-4o", {kO200kPattern}, false}}};
+  const KnownSplit* nearest = nullptr;
   for (const KnownSplit& split : known) {
-    if (split.patterns == patterns && split.ignore_merges == ignore_merges) return split.name;
+    if (split.patterns == patterns && (nearest == nullptr || split.ignore_merges == ignore_merges)) nearest = &split;
   }
-  throw InputError(
-      "{}: splits text in a way that has no known name in llama.cpp{}; use --format hf, or a tokenizer like GPT-2's, "
-      "SmolLM's, Llama 3's, Qwen2's or Tekken",
-      file.at("pre_tokenizer").where(), ignore_merges ? ", given ignore_merges" : "");
+  if (nearest == nullptr) {
+    throw InputError(
+        "{}: splits text in a way that has no known name in llama.cpp; use --format hf, or a tokenizer like GPT-2's, "
+        "SmolLM's, Llama 3's, Qwen's, Phi-4's or Tekken",
+        file.at("pre_tokenizer").where());
+  }
+  if (nearest->ignore_merges != ignore_merges) {
+    log::warning(
+        "llama.cpp has ignore_merges {} for this pattern, unlike this tokenizer, so a word that is a token "
+        "which no merges make gets other tokens",
+        nearest->ignore_merges ? "on" : "off");
+  }
+  if (patterns.back() == kTekkenPattern || patterns.back() == kO200kPattern) {
+    log::info(
+        "llama.cpp approximates this tokenizer's pattern, so a word with a combining mark or a change of case "
+        "outside ASCII may get other tokens");
+  }
+  return nearest->name;
 }
 
 void check_sentencepiece_steps(const JsonNode& file) {
   if (!file.at("model").flag_or("byte_fallback", false))
     refuse(file.at("model"), "character BPE without byte_fallback");
-  for (const JsonNode& step : steps_of(file, "normalizer", "normalizers")) {
+  for (const JsonNode& step : normalizer_steps(file)) {
     if (const std::string type = step.at("type").text(); type != "Prepend" && type != "Replace") refuse(step, type);
   }
-  for (const JsonNode& step : steps_of(file, "pre_tokenizer", "pretokenizers")) {
+  for (const JsonNode& step : pre_tokenizer_steps(file)) {
     if (const std::string type = step.at("type").text(); type != "Metaspace") refuse(step, type);
     if (step.flag_or("split", true)) log::warning("llama.cpp ignores Metaspace's split, so a token may span two words");
   }

@@ -5,8 +5,8 @@
 
 namespace finetune {
 
-constexpr const char* kGpt2SplitName = "gpt-2";
-constexpr const char* kQwen2SplitName = "qwen2";
+// For a byte-level tokenizer whose class supplies the steps.
+std::string class_split_name(std::string_view tokenizer_class);
 
 // Both take a tokenizer.json that has loaded, and refuse by name a step that llama.cpp cannot reproduce.
 std::string byte_level_split_name(const JsonNode& file);

@@ -18,8 +18,8 @@ constexpr const char* kMainTemplate = "default";
 constexpr std::array kStopKeys = {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
                                   "tokenizer.ggml.eom_token_id"};
 
-std::vector<TokenId> ids_under(const JsonNode& file, const std::string& key) {
-  const std::optional<JsonNode> value = file.find(key);
+std::vector<TokenId> ids_under(const JsonNode& config, const std::string& key) {
+  const std::optional<JsonNode> value = find_text_setting(config, key);
   if (!value) return {};
   std::vector<TokenId> ids;
   for (const JsonNode& id : value->is_list() ? value->items() : std::vector{*value}) {
@@ -41,7 +41,7 @@ GgufTokenizer::GgufTokenizer(ChosenModel& model)
   find_stops(model);
   const TokenFrame frame = tokenizer_->frame();
   adds_end_ = !stops_.empty() && frame.after == std::vector{stops_.front()};
-  if (frame.before.empty() == adds_start_ || frame.after.empty() == adds_end_) {
+  if (frame.before.size() > (adds_start_ ? 1 : 0) || frame.after.empty() == adds_end_) {
     log::warning("llama.cpp can put only one start and one end token around a text, and this tokenizer puts others");
   }
 }
@@ -57,6 +57,10 @@ void GgufTokenizer::find_start(ModelSource& source) {
   for (const TokenId id : ids_under(read_optional_json(source, "config.json"), "bos_token_id")) {
     if (!start_ && vocabulary_.contains(id)) start_ = id;
   }
+  if (adds_start_ || !start_ || !vocabulary_.forces_start()) return;
+  adds_start_ = true;
+  log::info("llama.cpp puts {} before plain text too, and this tokenizer leaves that to the chat template",
+            printable(vocabulary_.spelling(*start_)));
 }
 
 void GgufTokenizer::find_chat(ModelSource& source) {

@@ -18,6 +18,8 @@ namespace {
 
 using Merge = std::pair<std::string, std::string>;
 
+constexpr const char* kGemma4 = "gemma4";
+
 std::optional<JsonNode> read_if_present(ModelSource& source, const std::string& file) {
   const std::optional<fs::path> path = source.find(file);
   return path ? std::optional(JsonNode::read(*path)) : std::nullopt;
@@ -91,10 +93,24 @@ GgufVocabulary::GgufVocabulary(ChosenModel& model, const Tokenizer& tokenizer) {
   } else {
     prepare_sentencepiece(files, tokenizer);
   }
-  const auto fussy = [](const AddedToken& token) { return token.lstrip || token.rstrip || token.single_word; };
-  if (std::any_of(files.added.begin(), files.added.end(), fussy)) {
-    warn_of_difference("ignores lstrip, rstrip and single_word on added tokens");
-  }
+  compare_stripping(files);
+}
+
+// llama.cpp reads no flags of added tokens, but it has Phi-3's built in, for a model whose name says so.
+void GgufVocabulary::compare_stripping(const Files& files) {
+  const std::set<std::string_view> exempt = {"<unk>", "<s>", "<|endoftext|>"};
+  const auto is_plain = [](const AddedToken& token) { return !token.lstrip && !token.rstrip && !token.single_word; };
+  const auto is_phi3s = [&](const AddedToken& token) {
+    return !token.lstrip && token.rstrip != exempt.contains(token.content) && !token.single_word;
+  };
+  if (std::ranges::all_of(files.added, is_plain)) return;
+  const auto has = [&](std::string_view token) { return find(token).has_value(); };
+  strips_like_phi3_ = std::ranges::all_of(files.added, is_phi3s) && std::ranges::all_of(exempt, has) && has("</s>");
+  if (!strips_like_phi3_) warn_of_difference("ignores lstrip, rstrip and single_word on added tokens");
+}
+
+void GgufVocabulary::list_merges(const Files& files) {
+  for (const auto& [left, right] : files.merges) merges_.push_back(fmt::format("{} {}", left, right));
 }
 
 void GgufVocabulary::list_tokens(const Files& files, const Tokenizer& tokenizer, int64_t rows) {
@@ -112,6 +128,8 @@ void GgufVocabulary::list_tokens(const Files& files, const Tokenizer& tokenizer,
     const std::string* listed = files.vocabulary.token(id);
     std::string text = listed != nullptr ? *listed : tokenizer.decode({&id, 1}, /*previous=*/id);
     Kind kind = listed == nullptr || added.contains(text) ? kUserDefined : kNormal;
+    // Gemma 2 and 3 list their runs of spaces as added tokens, which llama.cpp would print as they are spelled.
+    if (listed != nullptr && !files.byte_level && text.starts_with(kSpaceSign)) kind = kNormal;
     if (tokenizer.is_special(id)) kind = kControl;
     if (text.empty()) {
       // llama.cpp wants a token, unlike any other, for every row of the embedding.
@@ -129,15 +147,13 @@ void GgufVocabulary::prepare_byte_level(const Files& files, const Tokenizer& tok
     throw InputError("{}: llama.cpp has only byte-level and SentencePiece BPE, and this is neither; use --format hf",
                      files.name);
   }
-  if (files.json && !files.chosen.form) {
-    split_name_ = byte_level_split_name(*files.json);
-  } else {
-    split_name_ = files.chosen.name == "Qwen2Tokenizer" ? kQwen2SplitName : kGpt2SplitName;
-  }
+  model_name_ = "gpt2";
+  split_name_ =
+      files.json && !files.chosen.form ? byte_level_split_name(*files.json) : class_split_name(files.chosen.name);
   if (tokenizer.encode("e\u0301") == tokenizer.encode("\u00e9")) {
     log::info("llama.cpp does not normalise text to NFC, so an accent typed apart from its letter gets other tokens");
   }
-  for (const auto& [left, right] : files.merges) merges_.push_back(fmt::format("{} {}", left, right));
+  list_merges(files);
   if (tokenizer.decode(tokenizer.encode("a"), std::nullopt).starts_with(' ')) {
     warn_of_difference("adds no space before a text");
   }
@@ -146,7 +162,6 @@ void GgufVocabulary::prepare_byte_level(const Files& files, const Tokenizer& tok
 void GgufVocabulary::prepare_sentencepiece(const Files& files, const Tokenizer& tokenizer) {
   if (!files.chosen.form) check_sentencepiece_steps(*files.json);
   mark_bytes(files);
-  score_tokens(files);
   if (const auto unknown = files.json->at("model").find("unk_token")) {
     if (const auto id = files.vocabulary.find(unknown->text())) kinds_[*id] = kUnknown;
   }
@@ -159,6 +174,10 @@ void GgufVocabulary::prepare_sentencepiece(const Files& files, const Tokenizer& 
     return spaces;
   };
   adds_space_ = spaces_in("a") == 1;
+  const std::optional<TokenId> turn = files.vocabulary.find("<|turn>");
+  if (!adds_space_ && turn && tokenizer.is_special(*turn)) return prepare_gemma4(files);
+  model_name_ = "llama";
+  score_tokens(files);
   if (!adds_space_) return;
   if (spaces_in(" a") == 1) warn_of_difference("adds a space even before a text that starts with one");
   const auto control = std::find(kinds_.begin(), kinds_.end(), kControl);
@@ -166,6 +185,23 @@ void GgufVocabulary::prepare_sentencepiece(const Files& files, const Tokenizer& 
     warn_of_difference("adds a space after each special token");
   }
 }
+
+// llama.cpp applies Gemma 4's merges as they are, a line at a time.
+void GgufVocabulary::prepare_gemma4(const Files& files) {
+  model_name_ = split_name_ = kGemma4;
+  list_merges(files);
+  const auto crosses_lines = [](const Merge& merge) {
+    return merge.first.ends_with('\n') != merge.second.starts_with('\n');
+  };
+  if (std::ranges::any_of(files.merges, crosses_lines)) warn_of_difference("joins no new line to other text");
+  // Its server finds the reasoning and the calls by these, and it does not print a control token.
+  for (const char* token :
+       {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>"}) {
+    if (const auto id = files.vocabulary.find(token); id && kinds_[*id] == kControl) kinds_[*id] = kUserDefined;
+  }
+}
+
+bool GgufVocabulary::forces_start() const { return model_name_ == kGemma4; }
 
 void GgufVocabulary::mark_bytes(const Files& files) {
   for (int byte = 0; byte < 256; ++byte) {
@@ -204,13 +240,16 @@ std::optional<TokenId> GgufVocabulary::find(std::string_view spelling) const {
 }
 
 void GgufVocabulary::describe(GgufMetadata& metadata) const {
-  const bool byte_level = scores_.empty();
-  metadata.add_text("tokenizer.ggml.model", byte_level ? "gpt2" : "llama");
-  metadata.add_text("tokenizer.ggml.pre", byte_level ? split_name_ : "default");
+  if (strips_like_phi3_) metadata.add_text("general.name", "Phi3");
+  metadata.add_text("tokenizer.ggml.model", model_name_);
+  metadata.add_text("tokenizer.ggml.pre", split_name_);
   metadata.add_list("tokenizer.ggml.tokens", tokens_);
   metadata.add_list("tokenizer.ggml.token_type", kinds_);
-  if (byte_level) return metadata.add_list("tokenizer.ggml.merges", merges_);
-  metadata.add_list("tokenizer.ggml.scores", scores_);
+  if (scores_.empty()) {
+    metadata.add_list("tokenizer.ggml.merges", merges_);
+  } else {
+    metadata.add_list("tokenizer.ggml.scores", scores_);
+  }
   metadata.add_flag("tokenizer.ggml.add_space_prefix", adds_space_);
   if (const auto unknown = std::find(kinds_.begin(), kinds_.end(), kUnknown); unknown != kinds_.end()) {
     metadata.add_count("tokenizer.ggml.unknown_token_id", unknown - kinds_.begin());

@@ -1,4 +1,4 @@
-// A tokenizer's vocabulary and merges, as one of the two kinds of BPE that llama.cpp implements.
+// A tokenizer's vocabulary and merges, as one of the kinds of BPE that llama.cpp implements.
 #pragma once
 
 #include "formats/gguf_writer.hpp"
@@ -19,6 +19,8 @@ class GgufVocabulary {
   // As the files spell it.
   const std::string& spelling(TokenId id) const { return tokens_.at(id); }
   std::optional<TokenId> find(std::string_view spelling) const;
+  // Whether llama.cpp puts the start token before every text, whatever the file says.
+  bool forces_start() const;
 
  private:
   // The values are the format's own.
@@ -28,17 +30,21 @@ class GgufVocabulary {
   void list_tokens(const Files& files, const Tokenizer& tokenizer, int64_t rows);
   void prepare_byte_level(const Files& files, const Tokenizer& tokenizer);
   void prepare_sentencepiece(const Files& files, const Tokenizer& tokenizer);
+  void prepare_gemma4(const Files& files);
+  void compare_stripping(const Files& files);
+  void list_merges(const Files& files);
   void mark_bytes(const Files& files);
   void score_tokens(const Files& files);
 
   std::vector<std::string> tokens_;
   std::vector<int32_t> kinds_;
-  // Byte-level BPE has these two,
-  std::string split_name_;
+  std::string model_name_;
+  std::string split_name_ = "default";
+  // The order of merging is given by one of these two.
   std::vector<std::string> merges_;
-  // and SentencePiece's these.
   std::vector<float> scores_;
   bool adds_space_ = false;
+  bool strips_like_phi3_ = false;
 };
 
 }  // namespace finetune

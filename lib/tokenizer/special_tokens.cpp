@@ -68,7 +68,7 @@ void read_added_tokens_decoder(const JsonNode& decoder, TokensById& tokens) {
 }
 
 std::optional<TokenId> end_token_in_config(const JsonNode& config, std::int64_t vocabulary_size) {
-  std::optional<JsonNode> id = config.find("eos_token_id");
+  std::optional<JsonNode> id = find_text_setting(config, "eos_token_id");
   if (id && id->is_list()) id = id->items().empty() ? std::nullopt : std::optional(id->items().front());
   if (!id || !id->is_integer() || id->number() < 0 || id->count() >= vocabulary_size) return std::nullopt;
   return read_token_id(*id);
@@ -79,6 +79,12 @@ std::optional<TokenId> end_token_in_config(const JsonNode& config, std::int64_t 
 JsonNode read_optional_json(ModelSource& source, const std::string& file) {
   const std::optional<fs::path> path = source.find(file);
   return path ? JsonNode::read(*path) : JsonNode::parse("{}", file);
+}
+
+std::optional<JsonNode> find_text_setting(const JsonNode& model_config, const std::string& key) {
+  if (auto own = model_config.find(key)) return own;
+  const std::optional<JsonNode> text = model_config.find("text_config");
+  return text ? text->find(key) : std::nullopt;
 }
 
 void add_declared_tokens(Pipeline& pipeline, ModelSource& source, const TokenizerFiles& files,

@@ -13,6 +13,9 @@ namespace finetune {
 // A file that the model lacks reads as an empty object.
 JsonNode read_optional_json(ModelSource& source, const std::string& file);
 
+// A multimodal model may keep a key of config.json, such as "eos_token_id", under "text_config".
+std::optional<JsonNode> find_text_setting(const JsonNode& model_config, const std::string& key);
+
 struct TokenizerFiles {
   JsonNode model_config;      // config.json
   JsonNode tokenizer_config;  // tokenizer_config.json

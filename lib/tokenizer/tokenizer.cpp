@@ -13,11 +13,12 @@
 namespace finetune {
 namespace {
 
-constexpr std::array kTokenizerFiles = {"tokenizer.json",         "vocab.json",          "merges.txt",
-                                        "tokenizer.model",        "tokenizer.model.v1",  "tokenizer.model.v3",
-                                        "tokenizer.model.v7",     "tekken.json",         "tokenizer_config.json",
-                                        "added_tokens.json",      "chat_template.jinja", "chat_template.json",
-                                        "special_tokens_map.json"};
+constexpr std::array kTokenizerFiles = {
+    "tokenizer.json", "vocab.json", "merges.txt", "tokenizer.model", "tokenizer.model.v1", "tokenizer.model.v3",
+    "tokenizer.model.v7", "tekken.json", "tokenizer_config.json", "added_tokens.json", "chat_template.jinja",
+    "chat_template.json", "special_tokens_map.json",
+    // A multimodal model's processor needs these beside the tokenizer.
+    "processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"};
 constexpr const char* kMoreTemplates = "additional_chat_templates";
 
 // A folder may hold vocab.json and merges.txt alone, and a model of either type may have been given the other's.

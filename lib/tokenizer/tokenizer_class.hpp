@@ -15,6 +15,8 @@ struct TokenizerClass {
   DefaultRoles roles;
 };
 
+// From the configs alone, which is quick.
+TokenizerClass declared_tokenizer_class(const TokenizerFiles& files);
 // As AutoTokenizer chooses. `byte_level` is what the files hold.
 TokenizerClass choose_tokenizer_class(const TokenizerFiles& files, bool byte_level);
 TokenizerClass gpt2_tokenizer_class(const TokenizerFiles& files);

@@ -1,5 +1,7 @@
 #include "tokenizer/tokenizer_json.hpp"
 
+#include <algorithm>
+
 #include "core/error.hpp"
 #include "formats/model_file.hpp"
 #include "tokenizer/bpe/byte_level.hpp"
@@ -41,6 +43,11 @@ bool has_type(const JsonNode& step, std::string_view type) { return step.at("typ
 bool replaces(const JsonNode& step, std::string_view old_part, std::string_view new_part) {
   return has_type(step, "Replace") && step.at("pattern").text_or("String", "") == old_part &&
          step.at("content").text() == new_part;
+}
+
+bool splits_at_spaces(const JsonNode& step) {
+  return has_type(step, "Split") && step.at("behavior").text() == "MergedWithPrevious" &&
+         step.at("pattern").text_or("String", "") == " " && !step.flag_or("invert", false);
 }
 
 Normalizer read_normalizer(const JsonNode& step) {
@@ -168,13 +175,25 @@ TokenFrame read_frame_template(const JsonNode& step, std::int64_t size) {
 
 }  // namespace
 
+std::vector<JsonNode> normalizer_steps(const JsonNode& file) { return steps_of(file, "normalizer", "normalizers"); }
+
+std::vector<JsonNode> pre_tokenizer_steps(const JsonNode& file) {
+  std::vector<JsonNode> steps = steps_of(file, "pre_tokenizer", "pretokenizers");
+  const auto removes_spaces = [](const JsonNode& step) { return replaces(step, " ", kSpaceSign); };
+  if (!steps.empty() && splits_at_spaces(steps.front()) &&
+      std::ranges::any_of(normalizer_steps(file), removes_spaces)) {
+    steps.erase(steps.begin());
+  }
+  return steps;
+}
+
 BpeForm read_bpe_form(const JsonNode& file) {
   check_model(file.at("model"));
   BpeForm form;
-  for (const JsonNode& step : steps_of(file, "normalizer", "normalizers")) {
+  for (const JsonNode& step : normalizer_steps(file)) {
     form.normalizers.push_back(read_normalizer(step));
   }
-  const std::vector<JsonNode> steps = steps_of(file, "pre_tokenizer", "pretokenizers");
+  const std::vector<JsonNode> steps = pre_tokenizer_steps(file);
   // Each step calls the next, so their number is a depth of the stack.
   constexpr size_t kMaxSteps = 16;
   if (steps.size() > kMaxSteps) refuse(file, fmt::format("a pre_tokenizer of more than {} steps", kMaxSteps));

@@ -5,6 +5,10 @@
 
 namespace finetune {
 
+// With any Sequence unrolled. Gemma's split at spaces is left out, since its normaliser leaves none.
+std::vector<JsonNode> normalizer_steps(const JsonNode& file);
+std::vector<JsonNode> pre_tokenizer_steps(const JsonNode& file);
+
 BpeForm read_bpe_form(const JsonNode& file);
 // The file's vocabulary and merges, in `form`.
 Stages read_stages(const JsonNode& file, BpeForm form);

@@ -1,5 +1,7 @@
 #include "tokenizer/word_splitting.hpp"
 
+#include <algorithm>
+#include <array>
 #include <memory>
 
 #include "unicode/regex.hpp"
@@ -9,18 +11,12 @@
 namespace finetune {
 namespace {
 
-constexpr std::string_view kLlama3Pattern = R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3})"
-                                            R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-// Mistral's since NeMo.
-constexpr std::string_view kTekkenPattern =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
-    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
-    R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-
 // In the known patterns, whether a match ends between two characters depends on the rest of the text in three cases:
-// after white space, before a letter (as in "'re"), and after a mark, which may belong to letters or to punctuation.
+// after white space, inside or before a contraction such as "'re", and after a mark, which may belong to letters or to
+// punctuation.
 bool always_splits(const Regex& pattern, Seam seam) {
-  if (is_white_space(seam.before) || is_letter(seam.after) || (is_mark(seam.before) && seam.after != ' ')) return false;
+  if (is_white_space(seam.before) || is_letter(seam.after) || seam.after == '\'') return false;
+  if (is_mark(seam.before) && seam.after != ' ') return false;
   int words = 0;
   pattern.for_each_match(to_utf8(seam.before) + to_utf8(seam.after), [&](std::string_view /*word*/) { ++words; });
   return words == 2;
@@ -29,7 +25,9 @@ bool always_splits(const Regex& pattern, Seam seam) {
 }  // namespace
 
 bool is_known_pattern(std::string_view pattern) {
-  return pattern == kGpt2Pattern || pattern == kLlama3Pattern || pattern == kQwen2Pattern || pattern == kTekkenPattern;
+  constexpr std::array kKnown = {kGpt2Pattern,   kLlama3Pattern, kQwen2Pattern,
+                                 kQwen35Pattern, kTekkenPattern, kO200kPattern};
+  return std::ranges::count(kKnown, pattern) > 0;
 }
 
 PreTokenizer pattern_pre_tokenizer(std::string_view pattern) {

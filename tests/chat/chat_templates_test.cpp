@@ -112,6 +112,8 @@ TEST_CASE("a conversation that cannot be rendered is refused", "[templates]") {
 TEST_CASE("the template is looked for in transformers' order", "[templates]") {
   Files files = {{"chat_template.json", R"({"chat_template": "processor's"})"}};
   CHECK(rendered(files) == "processor's");
+  files["processor_config.json"] = R"({"chat_template": "processor's config's"})";
+  CHECK(rendered(files) == "processor's config's");
   files["tokenizer_config.json"] = R"({"chat_template": "tokenizer's"})";
   CHECK(rendered(files) == "tokenizer's");
   files["chat_template.jinja"] = "file's\n";
@@ -127,6 +129,12 @@ TEST_CASE("the template is looked for in transformers' order", "[templates]") {
   CHECK_THAT(refusal(files, folder.write("notes.txt", "Hi")), mentions("not a chat template"));
   CHECK_THAT(refusal(files, "{{ 1 }}\n\xff"), mentions("line 2: is not valid UTF-8"));
   CHECK_THAT(refusal({{"tokenizer_config.json", R"({"chat_template": 1})"}}), mentions("chat_template"));
+}
+
+TEST_CASE("a template sees the roles of the tokenizer's class, and the model's own", "[templates]") {
+  const Files files = {{"config.json", R"({"model_type": "gemma3"})"},
+                       {"tokenizer_config.json", R"({"boi_token": "[", "extra_special_tokens": {"eoi_token": "]"}})"}};
+  CHECK(rendered(files, "{{ bos_token + boi_token + eoi_token }}") == "<bos>[]");
 }
 
 TEST_CASE("of named templates, tool_use serves conversations that have tools", "[templates]") {

@@ -8,7 +8,16 @@ import pytest
 
 import tiny_llamas
 import tiny_models
-from exports import LLAMA3_TEMPLATE, NO_SYSTEM_TEMPLATE, edit_json, export, model_with_tokenizer, read_gguf, weights_of
+from exports import (
+    LLAMA3_TEMPLATE,
+    NO_SYSTEM_TEMPLATE,
+    edit_json,
+    export,
+    model_with_form,
+    model_with_tokenizer,
+    read_gguf,
+    weights_of,
+)
 
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
 
@@ -147,6 +156,23 @@ def test_added_tokens_that_are_not_special_stay_visible(exported, tmp_path):
     kinds = dict(zip(tokenizer["tokens"], tokenizer["token_type"], strict=True))
     assert (kinds["<think>"], kinds["<|im_end|>"], tokenizer["pre"]) == (USER_DEFINED, CONTROL, "qwen2")
     assert not tokenizer["add_bos_token"]
+
+
+def test_gemma_4s_reasoning_tags_stay_visible_and_its_start_token_is_not_doubled(exported, tmp_path):
+    file = exported(model_with_form(tmp_path / "model", "Gemma 4"))
+    kinds = dict(zip(file.tokenizer["tokens"], file.tokenizer["token_type"], strict=True))
+    assert (kinds["<|channel>"], kinds["<|turn>"]) == (USER_DEFINED, CONTROL)
+    assert file.tokenizer["add_bos_token"] and "{{ else }}<|turn>user" in file.modelfile
+
+
+def test_token_ids_may_lie_under_text_config(exported, tmp_path):
+    model = model_with_tokenizer(
+        tmp_path / "model", "llama", "llama3", text_config=dict(bos_token_id=3, eos_token_id=[7])
+    )
+    edit_json(model / "tokenizer_config.json", bos_token=None, eos_token=None)
+    edit_json(model / "tokenizer.json", post_processor=None)
+    tokenizer = exported(model).tokenizer
+    assert (tokenizer["bos_token_id"], tokenizer["eos_token_id"]) == (3, 7)
 
 
 def test_a_sliding_window_limits_the_context(exported, models):

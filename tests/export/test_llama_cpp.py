@@ -1,11 +1,9 @@
 """Exported GGUF files in llama.cpp, against this program on the folders that they came from."""
 
-import json
-
 import numpy as np
 import pytest
 
-from exports import LLAMA3_TEMPLATE, NO_SYSTEM_TEMPLATE, edit_json, export, model_with_tokenizer, read_gguf
+from exports import LLAMA3_TEMPLATE, NO_SYSTEM_TEMPLATE, export, model_with_form, model_with_tokenizer, read_gguf
 from harness import ROOT
 from llama_cpp import llama_cpp
 from runs import generate
@@ -19,11 +17,6 @@ TEXT = (ROOT / "configs/quickstart/lighthouse.txt").read_text()[:3000] + (
     "\u00a0x\r\n\r\n\t  camelCase a/b   "
 )
 PROMPT = "The keeper"
-TEKKEN = (
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
-    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 # The family, the tokenizer's form, the template and changes to config.json.
 TINY = {
     "llama3": ("llama", "llama3", LLAMA3_TEMPLATE, {}),
@@ -70,18 +63,32 @@ def test_each_family_at_f32_with_an_adapter(finetune, tmp_path, name):
         assert_same_continuation(finetune, server, model, "--adapter", adapter)
 
 
-@pytest.mark.parametrize(("name", "ignore_merges"), [("tekken", True), ("smaug-bpe", False)])
-def test_other_splits(finetune, tmp_path, name, ignore_merges):
-    model = model_with_tokenizer(tmp_path / "model", "llama", "llama3")
-    tokenizer = json.loads((model / "tokenizer.json").read_text())
-    tokenizer["model"]["ignore_merges"] = ignore_merges
-    if name == "tekken":
-        tokenizer["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = TEKKEN
-    edit_json(model / "tokenizer.json", **tokenizer)
-    export(finetune, model, tmp_path / "out.gguf")
-    assert read_gguf(tmp_path / "out.gguf").metadata["tokenizer.ggml.pre"] == name
+# The names of the model and of the split, and text with the form's own tokens.
+VOCABULARIES = {
+    "Gemma 2": ("llama", "default", "<bos><start_of_turn>user\n\n\n\n     a\t<table><end_of_turn>\n the a"),
+    "Gemma 3": ("llama", "default", "<bos><start_of_turn>user\n\n\n\n     a\t<table><end_of_turn>\n the a"),
+    "Gemma 4": ("gemma4", "gemma4", "<bos><|turn>user\n\n\n\n     a\t<|channel> b<turn|>\n the a"),
+    "Phi-3": ("llama", "default", "<|user|>\nHello<|end|>\n<|assistant|>\n a<|endoftext|>\n b"),
+    "Phi-4": ("gpt2", "dbrx", "a<|im_start|>user<|im_sep|>Hello<|im_end|>"),
+    "Phi-4-mini": ("gpt2", "gpt-4o", "<|user|>Hello, it's DON'T<|end|>"),
+    "Ministral 3": ("gpt2", "tekken", " lighthouses<|eot_id|>"),
+    "LFM2": ("gpt2", "dbrx", " lighthouses<|eot_id|>"),
+    "Qwen3.5": ("gpt2", "qwen35", " the\u0316 \u0939\u093f\u0928\u094d\u0926\u0940!\u0316<think>"),
+}
+
+
+@pytest.mark.parametrize("form", VOCABULARIES)
+def test_each_familys_vocabulary(finetune, tmp_path, form):
+    *names, text = VOCABULARIES[form]
+    model = model_with_form(tmp_path / "model", form)
+    log = export(finetune, model, tmp_path / "out.gguf").stderr
+    assert log.count("warning") == log.count("ignores lstrip, rstrip") == form.startswith("Phi-4")
+    metadata = read_gguf(tmp_path / "out.gguf").metadata
+    assert [metadata[f"tokenizer.ggml.{key}"] for key in ("model", "pre")] == names
     with llama_cpp(tmp_path / "out.gguf") as server:
-        assert_same_tokens(finetune, server, model, tmp_path)
+        assert_same_tokens(finetune, server, model, tmp_path, TEXT + text)
+        assert server.ask("/detokenize", tokens=server.tokenize(TEXT))["content"].endswith(TEXT)
+        assert len(server.tokenize("", add_special=True)) == metadata["tokenizer.ggml.add_bos_token"]
 
 
 # Eight, and for q8_0 sixteen, times the type's rounding step, since llama.cpp rounds activations to it too.

@@ -167,6 +167,19 @@ def test_a_new_template_is_the_only_one_and_its_end_token_stops_the_model(
     assert metadata["tokenizer.ggml.eot_token_id"] == TURN_END
 
 
+@pytest.mark.parametrize("file", ["chat_template.json", "processor_config.json"])
+def test_a_processor_keeps_its_files_and_its_template_unless_that_is_replaced(
+    finetune, train, llama_copy, chats, tmp_path, file
+):
+    edit_json(llama_copy / "preprocessor_config.json", size=7)
+    edit_json(llama_copy / file, chat_template="{{ 'pictures' }}")
+    export(finetune, llama_copy, tmp_path / "out")
+    assert read_json(tmp_path / "out" / file) == {"chat_template": "{{ 'pictures' }}"}
+    run = train(finetune, "llama", model=llama_copy, data=only(chats, chat_template=SHORT_TEMPLATE), training=ONE_STEP)
+    assert read_json(run.model / "preprocessor_config.json") == {"size": 7}
+    assert not any("pictures" in path.read_text() for path in run.model.glob("*.json"))
+
+
 def test_an_end_token_that_only_config_json_lists_is_added(finetune, llama_copy, tmp_path):
     edit_json(llama_copy / "config.json", eos_token_id=[END, TURN_END])
     edit_json(llama_copy / "generation_config.json", eos_token_id=END)

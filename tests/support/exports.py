@@ -11,6 +11,7 @@ import numpy as np
 
 import tiny_llamas
 from harness import FIXTURES
+from make_tokenizer_fixtures import write_form
 from tiny_models import read_safetensors, widen_bf16, write_model, write_safetensors
 
 SCALARS = {4: "I", 5: "i", 6: "f", 7: "?"}
@@ -43,13 +44,26 @@ def edit_json(path, **changes):
 
 
 def model_with_tokenizer(folder, family, form, template=None, **options):
-    """A tiny model of `family` whose tokenizer has the form of "llama2", "llama3" or "qwen2"."""
+    """A tiny model of `family` whose tokenizer has the form of "llama2", "llama3", "qwen2" or "gemma"."""
     shutil.copytree(FIXTURES / "formats/tokenizers" / form, folder)
-    config = tiny_llamas.FAMILIES[family] | QUANTISABLE | dict(bos_token_id=None, eos_token_id=None) | options
-    edit_json(folder / "config.json", **config)
     edit_json(folder / "tokenizer_config.json", chat_template=template)
+    return add_model(folder, family, options)
+
+
+def add_model(folder, family, options):
+    config = tiny_llamas.FAMILIES[family] | QUANTISABLE | dict(bos_token_id=None, eos_token_id=None) | options
+    (folder / "config.json").write_text(json.dumps(config))
     write_safetensors(folder / "model.safetensors", tiny_llamas.draw_weights(config))
     return folder
+
+
+def model_with_form(folder, form, **options):
+    """A tiny Llama with one of make_tokenizer_fixtures.FORMS, and the class that the form's model_type would force."""
+    model_type = json.loads((write_form(form, folder) / "config.json").read_text())["model_type"]
+    if model_type in ("phi3", "mistral3", "qwen3_5"):
+        forced = "Qwen3_5Tokenizer" if model_type == "qwen3_5" else "TokenizersBackend"
+        edit_json(folder / "tokenizer_config.json", tokenizer_class=forced)
+    return add_model(folder, "llama", options)
 
 
 def weights_of(folder):

@@ -47,6 +47,7 @@ def random_text(seed, runs=30000):
     ]
     pieces += ["the", " of", "ing", "km", "1999", "..."]
     pieces += ["<s>", "</s>", "▁", "<|im_end|>", "<|eot_id|>", "<think>", "[INST]", "[/INST]", "keep", "'S", "/"]
+    pieces += ["<bos>", "<table>", "<|end|>", "<|turn>", "e a"]
     blocks = [(0x20, 0x7F), (0x61, 0x7B), (0, 0x800), (0x800, 0xD800), (0xE000, 0x20000), (0x20000, 0x110000)]
     blocks += [(0x300, 0x370), (0x1100, 0x1200)]
     parts = []

@@ -1,4 +1,4 @@
-// The tokenizers of Llama, Mistral, SmolLM2 and Qwen, and the cutting of long texts for every form.
+// The tokenizers of each family, and the cutting of long texts for every form.
 #include <random>
 #include <utility>
 
@@ -74,6 +74,7 @@ TEST_CASE("each family's ids, frame and decoded text equal those of transformers
 
 TEST_CASE("the unknown token is named only where some text needs it") {
   CHECK_FALSE(load_form("Mistral, first")->unknown_token());
+  CHECK_FALSE(load_form("Gemma 2")->unknown_token());
   CHECK(load_form("Mistral, some bytes missing")->unknown_token() == 0);
 }
 
@@ -87,7 +88,7 @@ std::string random_text(std::mt19937& random, size_t most_pieces) {
         "!~.~/"
         "~=~_~é~\u0301~\u0323~\u0338~\u212b~\u00c5~\u1112~\u1161~\u11ab~\uac00~東~京~ע~\U0001f600~\u1c89~\U00011de0~"
         "<~>~<s>~</s>~s>~<unk>~[INST]~[/INST]~INST]~keep~ke~ep~<|~|>~<|endoftext|>~<|eot_id|>~<think>~<left>~<right>~"
-        "<pad>~x~xy~";
+        "<pad>~x~xy~<|end|>~<|im_end|>~<table>~";
     for (; !rest.empty(); rest.remove_prefix(all.back().size() + 1)) all.emplace_back(rest.substr(0, rest.find('~')));
     return all;
   }();
@@ -131,8 +132,8 @@ TEST_CASE("a text cut at a safe place has the ids of the whole, in every form") 
 }
 
 TEST_CASE("prose, numbers and scripts without spaces can be cut in each family") {
-  const auto tokenizer =
-      load_form(GENERATE("Llama 2 and TinyLlama", "Mistral, Prepend", "Llama 3", "SmolLM2", "Qwen2"));
+  const auto tokenizer = load_form(GENERATE("Llama 2 and TinyLlama", "Mistral, Prepend", "Llama 3", "SmolLM2", "Qwen2",
+                                            "Qwen3.5", "Gemma 2", "Gemma 3", "Phi-3", "Phi-4-mini"));
   for (const std::string line : {"The mother gathers feathers.\n", "17,4\n", "東京、東京。"}) {
     INFO(line);
     CHECK(tokenizer->last_safe_cut(fmt::format("{0}{0}{0}", line)).value_or(0) >= line.size());
@@ -151,7 +152,8 @@ TEST_CASE("a text is not divided where a merge crosses a space or joins bytes") 
 
 // Quadratic time would take hours here.
 TEST_CASE("a megabyte of one kind of character is tokenized in each family") {
-  const auto tokenizer = load_form(GENERATE("Llama 2 and TinyLlama", "Llama 3", "Qwen2", "Mistral NeMo"));
+  const auto tokenizer =
+      load_form(GENERATE("Llama 2 and TinyLlama", "Llama 3", "Qwen2", "Mistral NeMo", "Gemma 3", "Phi-4-mini"));
   for (const std::string piece : {"aaaa", "thebananas", "AAAA", "    ", " \n", "1234", "\u0315\u0316"}) {
     INFO(piece);
     std::string text = "x";
@@ -187,6 +189,9 @@ TEST_CASE("a variant of these steps that is not implemented is refused by name")
     CHECK_THAT(refusal("llama2", R"({"tokenizer.json": {)" + patch + "}}"), mentions(message));
   }
   CHECK_THAT(refusal("llama2", R"({"config.json": {"model_type": "qwen2"}})"), mentions("load it as Qwen2Tokenizer"));
+  CHECK_THAT(refusal("llama3", R"({"tokenizer_config.json": {"tokenizer_class": "GemmaTokenizer"}})"),
+             mentions("is byte-level, yet"));
+  CHECK_THAT(refusal("gemma", R"({"tokenizer.json": {"normalizer": null}})"), mentions("MergedWithPrevious"));
   CHECK_THAT(refusal("llama3", R"({"config.json": {"model_type": "mistral"},
                                    "tokenizer_config.json": {"fix_mistral_regex": true}})"),
              mentions("fix_mistral_regex: is not implemented"));

@@ -53,7 +53,8 @@ std::optional<fs::path> ChosenModel::find_layered(const std::string& file) {
   }
   if (auto path = own.find(file)) return path;
   // One vocabulary's files are never mixed with another's.
-  if (file != "generation_config.json" && own.find_first({"tokenizer.json", "vocab.json"})) return std::nullopt;
+  const bool of_vocabulary = file != "generation_config.json" && !file.ends_with("processor_config.json");
+  if (of_vocabulary && own.find_first({"tokenizer.json", "vocab.json"})) return std::nullopt;
   return source.find(file);
 }
 

@@ -42,8 +42,11 @@ void settle_templates(SmallFiles& files, ModelSource& source, const std::optiona
   if (replacement) {
     std::erase_if(files, [](const auto& file) { return file.first.ends_with(".jinja"); });
     files["chat_template.jinja"] = *replacement;
+    edit_json(files, "processor_config.json", [](Json& config) { config.erase("chat_template"); });
   }
-  files.erase("chat_template.json");
+  // A multimodal model's processor does not read the tokenizer's template, and its own also places the pictures.
+  const bool has_processor = files.contains("processor_config.json") || files.contains("preprocessor_config.json");
+  if (replacement || !has_processor) files.erase("chat_template.json");
   bool in_config = false;
   edit_json(files, kTokenizerConfigFile, [&](Json& config) {
     in_config = config.contains("chat_template") && !config["chat_template"].is_null();

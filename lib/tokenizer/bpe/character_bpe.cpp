@@ -33,8 +33,12 @@ CharacterBpe::CharacterBpe(Vocabulary tokens, BpeOptions options) : Bpe(std::mov
     if (end == token->size()) character_ids_[character] = id;
   }
   if (!this->options().byte_fallback) return;
-  for (size_t byte = 0; byte < 256; ++byte) byte_ids_[byte] = vocabulary().find(fmt::format("<0x{:02X}>", byte));
-  has_every_byte_ = std::find(byte_ids_.begin(), byte_ids_.end(), std::nullopt) == byte_ids_.end();
+  has_every_byte_ = true;
+  for (char32_t byte = 0; byte < 256; ++byte) {
+    byte_ids_[byte] = vocabulary().find(fmt::format("<0x{:02X}>", uint32_t{byte}));
+    // Gemma 2 has the tab in place of its byte.
+    has_every_byte_ = has_every_byte_ && (byte_ids_[byte] || (byte < 0x80 && character_ids_.contains(byte)));
+  }
 }
 
 bool CharacterBpe::add_merge(std::string_view left, std::string_view right) {
