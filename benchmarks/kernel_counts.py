@@ -49,6 +49,9 @@ MEMORY_BOUND = [
     "decode",
 ]
 ATTENTION = ["attention", "attention_backward", "decode"]
+# Of Phi-3 and Gemma. The models above have none of these.
+OTHER_HEAD_SIZES = [96, 256, 512]
+HEAD_SIZES = "Replays, and use of sectors, with other heads"
 LOSS, BLOCK = "cross_entropy", "block"
 USUAL_TOKENS = 256
 TOKENS = {"cross_entropy": 4, "attention": 1024, "attention_backward": 1024, "decode": 1024}
@@ -116,6 +119,23 @@ def count_operation(build: Path, card: str, operation: str, config: dict[str, An
     return Counts(moved / int(least_bytes), total("global_bytes") / moved, replays, moved)
 
 
+def attention_figure(counts: Counts) -> Figure:
+    met = counts.replays < MOST_REPLAYS and counts.sector_use >= LEAST_SECTOR_USE
+    return Figure(f"{counts.replays:.1%}, {counts.sector_use:.1%}", met)
+
+
+def head_size_table(build: Path, card: str, operations: Sequence[str]) -> Table:
+    """Attention with two query heads on one key head."""
+    table: Table = {}
+    for operation in operations:
+        for size in OTHER_HEAD_SIZES:
+            config = {"hidden_size": 2 * size, "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 1}
+            table[f"`{operation}`, heads of {size}"] = [
+                attention_figure(count_operation(build, card, operation, config))
+            ]
+    return table
+
+
 def count_block(build: Path, method: str, mode: str) -> dict[str, float]:
     """What a second block adds. Attention's traffic grows with the row's length, so it is left out."""
 
@@ -175,7 +195,7 @@ def host_waits_in_a_step(finetune: Path, card: str, config: dict[str, Any]) -> f
 
 
 def print_table(title: str, table: Table) -> None:
-    models = list(MODELS)[-len(next(iter(table.values()))) :]
+    models = ["Two heads"] if title == HEAD_SIZES else list(MODELS)[-len(next(iter(table.values()))) :]
     lines = [[title, *models], ["---"] * (1 + len(models))]
     lines += [[name, *map(str, figures)] for name, figures in table.items()]
     print("".join(f"| {' | '.join(line)} |\n" for line in lines), flush=True)
@@ -210,12 +230,12 @@ def main() -> int:
                 figure = Figure(f"{each:.2f}, {use}", each <= MOST_BYTES_A_LOGIT and well_used)
                 loss.setdefault(f"`{operation}`", []).append(figure)
             if operation in ATTENTION:
-                figure = Figure(f"{counts.replays:.1%}, {use}", counts.replays < MOST_REPLAYS and well_used)
-                attention.setdefault(f"`{operation}`", []).append(figure)
+                attention.setdefault(f"`{operation}`", []).append(attention_figure(counts))
     tables = {
         "Traffic, and use of sectors": traffic,
         "Bytes a logit, and use of sectors": loss,
         "Replays, and use of sectors": attention,
+        HEAD_SIZES: head_size_table(build, arguments.card, [name for name in chosen if name in ATTENTION]),
     }
     if BLOCK in chosen:
         tables["One block in bf16 on a virtual A100"] = block_table(build)

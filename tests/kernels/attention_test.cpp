@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "kernels/choices.hpp"
 
@@ -31,7 +32,7 @@ std::ostream& operator<<(std::ostream& stream, const AttentionShape& shape) {
 // gradients to the operands' dtype.
 bool may_use_tensor_cores(const AttentionShape& shape) {
   return testing_cuda() && shape.layout != Layout::unaligned &&
-         (shape.head_size == 64 || shape.head_size == 80 || shape.head_size == 128);
+         std::set<int64_t>{64, 80, 96, 128, 256, 512}.contains(shape.head_size);
 }
 
 struct AttentionCase {
@@ -228,8 +229,9 @@ TEST_CASE("a value's gradient comes from every query head, however they are spli
   CHECK(std::ranges::equal(bench.read(gradients.v).values, v_gradient.values, {}, &Estimate::value, &Estimate::value));
 }
 
-TEST_CASE("attention takes every head size that is a multiple of 8 up to 128", "[attention]") {
-  for (int64_t size = kCudaHeadSizeMultiple; size <= 128; size += kCudaHeadSizeMultiple) {
+TEST_CASE("attention takes every head size that is a multiple of 8 up to 136, and some beyond", "[attention]") {
+  for (int64_t size = kCudaHeadSizeMultiple; size <= kCudaMaxHeadSize;
+       size += size < 136 ? kCudaHeadSizeMultiple : 120) {
     CAPTURE(size);
     const DType dtype = size % 16 == 0 ? DType::f32 : DType::f16;
     CHECK(AttentionCase({size, 2, 1, {7}}, dtype).all_faults() == kNone);
@@ -245,7 +247,6 @@ TEST_CASE("attention takes a scale for its scores", "[attention]") {
 
 // A cap of 50 is Gemma 2's, which most scores stay far below. The others bend or flatten most of them.
 TEST_CASE("attention caps its scores softly", "[attention]") {
-  if (testing_cuda()) return;
   CHOOSE(shape, AttentionShape{.head_size = 24, .heads = 2, .kv_heads = 1, .row_lengths = {70, 3}, .softcap = 50},
          AttentionShape{64, 2, 1, {5, 66}, Layout::padded, 0.2F, 0, 40, 3, 2},
          AttentionShape{.head_size = 128, .heads = 1, .kv_heads = 1, .row_lengths = {35}, .spread = 12, .softcap = 1},
@@ -254,9 +255,47 @@ TEST_CASE("attention caps its scores softly", "[attention]") {
   CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
 }
 
+// On tensor cores, heads of 256 and 512 are shared by two and four warps. Elsewhere one past 256 takes two blocks.
 TEST_CASE("attention takes wide heads", "[attention]") {
+  CHOOSE(shape, AttentionShape{96, 2, 1, {3, 37}, Layout::padded, 0.2F},
+         AttentionShape{256, 2, 1, {2, 37}, Layout::padded, 0.2F, 0, 1 << 20, 2, 3},
+         AttentionShape{.head_size = 256, .heads = 1, .kv_heads = 1, .row_lengths = {70}, .window = 20},
+         AttentionShape{512, 2, 1, {18, 17}, Layout::padded, 0.1F, 0, 9, 1, 0.5F},
+         AttentionShape{264, 2, 2, {9}, Layout::unaligned}, AttentionShape{256, 1, 1, {70}, Layout::dense, 0, 63},
+         AttentionShape{512, 1, 1, {37}});
+  CHOOSE_FLOAT_DTYPE(dtype);
+  CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
+}
+
+TEST_CASE("attention decodes with wide heads", "[attention]") {
+  CHOOSE(shape, AttentionShape{256, 5, 1, {260}, Layout::padded, 0, 259, 1 << 20, 2, 3},
+         AttentionShape{512, 3, 1, {260}, Layout::dense, 0, 259},
+         AttentionShape{392, 2, 2, {40}, Layout::unaligned, 0, 38, 20});
+  CHOOSE(dtype, DType::f32, DType::f16);
+  CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
+}
+
+// The CPU's tiles are at their largest here. With q and k all zero, each query takes the mean of the values that it
+// sees.
+TEST_CASE("attention has room for a long row of the widest heads", "[attention]") {
   if (testing_cuda()) return;
-  CHECK(AttentionCase({512, 1, 1, {270}, Layout::dense, 0, 0, 1 << 20, 1, 5}, DType::f16).all_faults() == kNone);
+  constexpr int64_t kLength = 260;
+  constexpr DType kDtype = DType::f16;
+  std::vector<int32_t> window_left(kLength);
+  std::iota(window_left.begin(), window_left.end(), 0);
+  const Matrix ones(kLength, kCpuMaxHeadSize, 1);
+  Bench bench(tested_device(), Layout::dense);
+  const auto blank = [&] { return bench.blank(kLength, kCpuMaxHeadSize, kDtype); };
+  const Tensor one = bench.place(ones, kDtype);
+  const Tensor zero = bench.place(Matrix(kLength, kCpuMaxHeadSize), kDtype);
+  const Attention attention{zero, zero, one, bench.integers(window_left), kCpuMaxHeadSize};
+  const Tensor out = blank();
+  const Tensor lse = bench.blank_dense(kLength, 1);
+  bench->attention(out, lse, attention);
+  CHECK(std::ranges::equal(bench.read(out).values, ones.values, {}, &Estimate::value, &Estimate::value));
+  const AttentionGradients gradients{blank(), blank(), blank()};
+  bench->attention_backward(gradients, bench.blank_dense(kLength, 1), one, out, lse, attention);
+  CHECK(bench.read(gradients.v)(kLength - 1, kCpuMaxHeadSize - 1).value == f16_to_float(float_to_f16(1.0F / kLength)));
 }
 
 TEST_CASE("attention reads a cache of earlier keys", "[attention]") {
@@ -276,9 +315,8 @@ TEST_CASE("attention reads a cache of earlier keys", "[attention]") {
 TEST_CASE("attention passes overflow on", "[attention]") {
   CHOOSE(poison, as<double>{}, kNan, kInfinity);
   CHOOSE(length, 3, 20);
-  CHOOSE(head_size, 16, 64);
+  CHOOSE(head_size, 16, 64, 256);
   CHOOSE(softcap, 0.0F, 50.0F);
-  if (testing_cuda() && softcap != 0) return;
   AttentionCase attention(
       {.head_size = head_size, .heads = 1, .kv_heads = 1, .row_lengths = {length}, .softcap = softcap}, DType::f16);
   attention.out_gradient(2, 5) = poison;

@@ -29,10 +29,20 @@ def test_training_matches_the_cpu(finetune, program, train, tmp_path, precision,
     assert_same_course(run, train(finetune, precision="fp32", **changes), TOLERANCE[precision])
 
 
-@pytest.mark.parametrize("card, precision", [("1xT4", "fp16"), ("1xA100", "bf16")])
-def test_all_of_attentions_arithmetic_is_on_tensor_cores(finetune, train, tmp_path, card, precision):
-    tokens, heads, head_size = 256, 2, 64
-    model = write_model(tmp_path / "model", CONFIGS["gpt2"] | {"n_positions": tokens})
+@pytest.mark.parametrize(
+    "card, precision, head_size, backward_gemms, slack",
+    [
+        ("1xT4", "fp16", 64, 7, 1.2),
+        ("1xA100", "bf16", 64, 7, 1.2),
+        ("1xT4", "fp16", 96, 8, 1.2),
+        ("1xT4", "fp16", 256, 8, 1.25),
+    ],
+)
+def test_all_of_attentions_arithmetic_is_on_tensor_cores(
+    finetune, train, tmp_path, card, precision, head_size, backward_gemms, slack
+):
+    tokens, heads = 256, 2
+    model = write_model(tmp_path / "model", CONFIGS["gpt2"] | {"n_positions": tokens, "n_embd": heads * head_size})
     rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": list(range(tokens))}])
     counters = tmp_path / "counters.jsonl"
     program = finetune.on_cards(card, "--fast", "--counters", counters, check_memory=False)
@@ -46,7 +56,7 @@ def test_all_of_attentions_arithmetic_is_on_tensor_cores(finetune, train, tmp_pa
         sum(kernel["tensor_core_flops"] for kernel in line["kernels"].values()) / one_gemm
         for line in read_rows(counters)
     )
-    # The scores and the output; then the scores and their gradient in each of two passes, dq, dk and dv. The tiles on
-    # the diagonal are computed whole.
-    assert 2 <= forward < 2 * 1.2
-    assert 7 <= both - forward < 7 * 1.2
+    # The scores and the output; then the scores and their gradient in each of two passes, dq, dk and dv. A T4 finds the
+    # scores once more for a wide head. The tiles on the diagonal are computed whole, and are larger for a head of 256.
+    assert 2 <= forward < 2 * slack
+    assert backward_gemms <= both - forward < backward_gemms * slack

@@ -22,6 +22,37 @@ struct ThreadTile {
   __device__ const Floats<4>& operator[](int i) const { return rows[i]; }
 };
 
+// The registers hold so many chunks of both a key's and a value's gradient. A wider head is cut into slices of that
+// width, and blockIdx.z chooses one. Each such block finds the scores for itself.
+constexpr int kMaxChunks = 4;
+
+// Calls use.operator()<kChunks>() with enough chunks for a head, or for a slice of it.
+template <class Use>
+void with_chunks(const Attention& attention, Use use) {
+  if (attention.head_size <= kChunk) return use.template operator()<1>();
+  if (attention.head_size <= 2 * kChunk) return use.template operator()<2>();
+  use.template operator()<kMaxChunks>();
+}
+
+// A block for each tile of queries or keys, in each slice of each of `heads`.
+inline Grid tile_grid(const Attention& attention, int64_t heads) {
+  return {dim3(ceil_div(attention.q.rows, kTile), heads, ceil_div(attention.head_size, kMaxChunks * kChunk)),
+          dim3(kTileThreads)};
+}
+
+// A head's columns from this block's slice on.
+template <int kChunks>
+__device__ Tensor own_slice_of(Tensor head) {
+  if constexpr (kChunks < kMaxChunks) return head;
+  const int first = blockIdx.z * kMaxChunks * kChunk;
+  head.data = static_cast<char*>(head.data) + first * (head.dtype == DType::f32 ? 4 : 2);
+  head.cols -= first;
+  return head;
+}
+
+// Whether this thread writes what its group's queries have one of in each head.
+inline __device__ bool writes_statistics() { return lane_across() == 0 && blockIdx.z == 0; }
+
 // Element [i][j] of a thread tile of dot products pairs these two tokens of the tiles.
 inline __device__ int thread_row(int i) { return lane_group() * 4 + i; }
 inline __device__ int thread_token(int j) { return j * kLanesAcross + lane_across(); }
@@ -68,7 +99,8 @@ class BlockGemm {
 
   // acc += weights b, for `weights` laid out like dot products. acc[chunk][i] is the pack at own_col(chunk).
   template <int kChunks>
-  __device__ void add_weighted_tokens(ThreadTile (&acc)[kChunks], const ThreadTile& weights, const Tokens& b) {
+  __device__ void add_weighted_tokens(ThreadTile (&acc)[kChunks], const ThreadTile& weights, Tokens b) {
+    b.head = own_slice_of<kChunks>(b.head);
     const int packs = (min(kTile, b.end - b.first) + 3) / 4;
 #pragma unroll
     for (int chunk = 0; chunk < kChunks; ++chunk) {
@@ -119,13 +151,21 @@ class BlockGemm {
   SharedTile right_;
 };
 
+// Dot products of queries and keys, through the soft cap if there is one.
+inline __device__ ThreadTile with_cap(const Heads& heads, ThreadTile dots) {
+  if (!heads.is_capped()) return dots;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) dots[i] = map([&](float dot) { return heads.capped(dot); }, dots[i]);
+  return dots;
+}
+
 // Writes row i of each thread tile, times `scale`, to token `first + thread_row(i)` of `head` if there is one.
 template <int kChunks>
 __device__ void store_row(const Tensor& head, int first, int i, float scale, const ThreadTile (&acc)[kChunks]) {
   if (first + thread_row(i) >= head.rows) return;
 #pragma unroll
   for (int chunk = 0; chunk < kChunks; ++chunk)
-    store(head, first + thread_row(i), own_col(chunk), scale * acc[chunk][i]);
+    store(own_slice_of<kChunks>(head), first + thread_row(i), own_col(chunk), scale * acc[chunk][i]);
 }
 
 }  // namespace finetune::cuda

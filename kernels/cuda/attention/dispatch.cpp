@@ -7,9 +7,9 @@ namespace finetune::cuda {
 namespace {
 
 void check_shape(const Attention& attention) {
-  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= 128,
+  expect(attention.head_size % kCudaHeadSizeMultiple == 0 && attention.head_size <= kCudaMaxHeadSize,
          "the head size is one that the CUDA kernels take");
-  expect(attention.softcap == 0, "the CUDA kernels are not asked for a soft cap");
+  expect(attention.softcap >= 0, "the soft cap is not negative");
   expect(attention.q.rows <= attention.k.rows && attention.k.rows <= kGiB, "queries are among at most 2^30 keys");
 }
 

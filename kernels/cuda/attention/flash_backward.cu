@@ -11,15 +11,25 @@ namespace {
 // What one pair of a query and a key contributes.
 struct PairTerms {
   float weight;          // of the value, after dropout
-  float score_gradient;  // of the scaled score
+  float score_gradient;  // of the scaled score, after any soft cap
 };
 
 // `value_dot` is the query's out_gradient . the key's value.
-__device__ PairTerms pair_of(const Query& query, int key, float score, float lse, float value_dot, float delta) {
+__device__ PairTerms pair_of(const Heads& heads, const Query& query, int key, float dot, float lse, float value_dot,
+                             float delta) {
   if (!query.sees(key)) return {0, 0};
-  const float softmax = expf(score - lse);
+  const float softmax = expf(heads.score_scale * dot - lse);
   const float factor = query.dropout_factor(key);
   return {softmax * factor, softmax * (factor * value_dot - delta)};
+}
+
+// Takes the scores' gradients back through the soft cap if there is one.
+__device__ ThreadTile before_cap(const Heads& heads, ThreadTile gradients, const ThreadTile& capped_dots) {
+  if (!heads.is_capped()) return gradients;
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    gradients[i] = gradients[i] * map([](float dot) { return Heads::cap_slope(dot); }, capped_dots[i]);
+  return gradients;
 }
 
 // out . out_gradient of one query, over a group of lanes.
@@ -45,13 +55,13 @@ __global__ void __launch_bounds__(kTileThreads) query_gradient_kernel(AttentionB
     const int nearest = min(query, heads.queries - 1);
     lse[i] = heads.statistic(backward.lse, nearest, tile.head);
     deltas[i] = delta_of(backward, heads, nearest, tile.head);
-    if (lane_across() == 0 && query == nearest) heads.delta(backward, query, tile.head) = deltas[i];
+    if (writes_statistics() && query == nearest) heads.delta(backward, query, tile.head) = deltas[i];
   }
 
   ThreadTile acc[kChunks];
   for (int key = tile.first_key; key < tile.key_end; key += kTile) {
     const Tokens keys = tile.keys_from(heads, heads.all.k, key);
-    const ThreadTile dots = gemms.dot_products(tile.rows_of(heads, heads.all.q), keys);
+    const ThreadTile dots = with_cap(heads, gemms.dot_products(tile.rows_of(heads, heads.all.q), keys));
     const ThreadTile value_dots =
         gemms.dot_products(tile.rows_of(heads, backward.out_gradient), tile.keys_from(heads, heads.all.v, key));
     ThreadTile score_gradients;
@@ -61,11 +71,11 @@ __global__ void __launch_bounds__(kTileThreads) query_gradient_kernel(AttentionB
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
         const PairTerms pair =
-            pair_of(query, key + thread_token(j), heads.scale * dots[i][j], lse[i], value_dots[i][j], deltas[i]);
+            pair_of(heads, query, key + thread_token(j), dots[i][j], lse[i], value_dots[i][j], deltas[i]);
         score_gradients[i][j] = pair.score_gradient;
       }
     }
-    gemms.add_weighted_tokens(acc, score_gradients, keys);
+    gemms.add_weighted_tokens(acc, before_cap(heads, score_gradients, dots), keys);
   }
 #pragma unroll
   for (int i = 0; i < 4; ++i) store_row(heads.of(backward.gradients.q, tile.head), tile.first, i, heads.scale, acc);
@@ -95,7 +105,7 @@ __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBac
       }
       const Tokens queries{heads.of(heads.all.q, head), first, heads.queries};
       const Tokens out_gradients{heads.of(backward.out_gradient, head), first, heads.queries};
-      const ThreadTile dots = gemms.dot_products(keys, queries);
+      const ThreadTile dots = with_cap(heads, gemms.dot_products(keys, queries));
       const ThreadTile value_dots = gemms.dot_products(values, out_gradients);
       ThreadTile weights;
       ThreadTile score_gradients;
@@ -107,11 +117,12 @@ __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBac
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           const PairTerms pair =
-              pair_of(query, first_key + thread_row(i), heads.scale * dots[i][j], row_lse, value_dots[i][j], row_delta);
+              pair_of(heads, query, first_key + thread_row(i), dots[i][j], row_lse, value_dots[i][j], row_delta);
           weights[i][j] = pair.weight;
           score_gradients[i][j] = pair.score_gradient;
         }
       }
+      score_gradients = before_cap(heads, score_gradients, dots);
       gemms.add_weighted_tokens(dv, weights, out_gradients);
       gemms.add_weighted_tokens(dk, score_gradients, queries);
     }
@@ -123,24 +134,20 @@ __global__ void __launch_bounds__(kTileThreads) key_gradient_kernel(AttentionBac
   }
 }
 
-template <int kChunks>
-void launch_both_passes(cudaStream_t stream, const AttentionBackward& backward, const Heads& heads) {
-  launch<query_gradient_kernel<kChunks>>(stream, tile_grid(heads.queries, heads.count, kTileThreads), backward, heads);
-  launch<key_gradient_kernel<kChunks>>(
-      stream, tile_grid(heads.queries, heads.all.kv_heads() * backward.splits, kTileThreads), backward, heads);
-}
-
 }  // namespace
 
 void flash_attention_backward(const Workspace& workspace, const CardLimits& card, const AttentionBackward& backward,
                               const Attention& attention) {
-  const int64_t key_blocks = ceil_div(attention.k.rows, kTile) * attention.kv_heads();
-  with_head_splits(workspace, key_blocks, card.multiprocessors, backward, attention,
-                   [&](const AttentionBackward& split) {
-                     if (attention.head_size <= kChunk)
-                       return launch_both_passes<1>(workspace.stream, split, Heads(attention));
-                     launch_both_passes<kMaxChunks>(workspace.stream, split, Heads(attention));
-                   });
+  const Heads heads(attention);
+  Grid of_keys = tile_grid(attention, attention.kv_heads());
+  const auto launch_both_passes = [&](const AttentionBackward& split) {
+    of_keys.blocks.y *= split.splits;
+    with_chunks(attention, [&]<int kChunks>() {
+      launch<query_gradient_kernel<kChunks>>(workspace.stream, tile_grid(attention, heads.count), split, heads);
+      launch<key_gradient_kernel<kChunks>>(workspace.stream, of_keys, split, heads);
+    });
+  };
+  with_head_splits(workspace, of_keys.blocks, card.multiprocessors, backward, attention, launch_both_passes);
 }
 
 }  // namespace finetune::cuda

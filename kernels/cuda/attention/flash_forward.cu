@@ -15,14 +15,15 @@ __global__ void __launch_bounds__(kTileThreads) attention_kernel(Tensor out, Ten
   Floats<4> own_totals = {};  // over this lane's keys alone until the end
 
   for (int key = tile.first_key; key < tile.key_end; key += kTile) {
-    ThreadTile weights = gemms.dot_products(tile.rows_of(heads, heads.all.q), tile.keys_from(heads, heads.all.k, key));
+    ThreadTile weights =
+        with_cap(heads, gemms.dot_products(tile.rows_of(heads, heads.all.q), tile.keys_from(heads, heads.all.k, key)));
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const Query query(heads, tile.first + thread_row(i), tile.head);
       float new_max = maxima[i];
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        weights[i][j] = query.sees(key + thread_token(j)) ? heads.scale * weights[i][j] : -INFINITY;
+        weights[i][j] = query.sees(key + thread_token(j)) ? heads.score_scale * weights[i][j] : -INFINITY;
         new_max = fmaxf(new_max, weights[i][j]);
       }
       new_max = reduce_lanes<Max, kLanesAcross>(new_max);
@@ -42,7 +43,7 @@ __global__ void __launch_bounds__(kTileThreads) attention_kernel(Tensor out, Ten
   for (int i = 0; i < 4; ++i) {
     const float total = reduce_lanes<Sum, kLanesAcross>(own_totals[i]);
     const int query = tile.first + thread_row(i);
-    if (lane_across() == 0 && query < heads.queries) {
+    if (writes_statistics() && query < heads.queries) {
       heads.statistic(lse, query, tile.head) = maxima[i] + logf(total);
     }
     store_row(heads.of(out, tile.head), tile.first, i, 1 / total, acc);
@@ -52,10 +53,9 @@ __global__ void __launch_bounds__(kTileThreads) attention_kernel(Tensor out, Ten
 }  // namespace
 
 void flash_attention(cudaStream_t stream, Tensor out, Tensor lse, const Attention& attention) {
-  const Heads heads(attention);
-  const Grid grid = tile_grid(heads.queries, heads.count, kTileThreads);
-  if (attention.head_size <= kChunk) return launch<attention_kernel<1>>(stream, grid, out, lse, heads);
-  launch<attention_kernel<kMaxChunks>>(stream, grid, out, lse, heads);
+  with_chunks(attention, [&]<int kChunks>() {
+    launch<attention_kernel<kChunks>>(stream, tile_grid(attention, attention.heads()), out, lse, Heads(attention));
+  });
 }
 
 }  // namespace finetune::cuda

@@ -9,10 +9,9 @@
 
 namespace finetune::cuda {
 
-// Sixteen lanes with a pack each span 64 columns of a head. Wider heads take two such chunks.
+// Sixteen lanes with a pack each span 64 columns of a head. Wider heads take several such chunks.
 constexpr int kLanesAcross = 16;
 constexpr int kChunk = 4 * kLanesAcross;
-constexpr int kMaxChunks = 2;
 
 inline __device__ int lane_across() { return threadIdx.x % kLanesAcross; }
 inline __device__ int lane_group() { return threadIdx.x / kLanesAcross; }
@@ -28,7 +27,16 @@ struct Heads {
         queries(static_cast<int>(attention.q.rows)),
         cached_keys(static_cast<int>(attention.k.rows - attention.q.rows)),
         scale(attention.scale != 0 ? attention.scale
-                                   : static_cast<float>(1 / std::sqrt(static_cast<double>(attention.head_size)))) {}
+                                   : static_cast<float>(1 / std::sqrt(static_cast<double>(attention.head_size)))),
+        score_scale(attention.softcap != 0 ? attention.softcap : scale),
+        tanh_scale(attention.softcap != 0 ? scale / attention.softcap : 0) {}
+
+  // With a soft cap, a score is `score_scale` times this, which takes the place of the dot product of a query and a
+  // key. Infinity gives NaN, so that the cap hides no overflow.
+  __device__ float capped(float dot) const { return fmaf(0, dot, tanhf(tanh_scale * dot)); }
+  // What the cap multiplies the score's gradient by. A masked score, of minus infinity, gives 0.
+  static __device__ float cap_slope(float capped_dot) { return fmaxf(0, fmaf(-capped_dot, capped_dot, 1)); }
+  __device__ bool is_capped() const { return all.softcap != 0; }
 
   // The columns of head `index`.
   __device__ Tensor of(Tensor tensor, int index) const {
@@ -55,7 +63,7 @@ struct Heads {
 
   Attention all;
   int count, per_kv_head, queries, cached_keys;
-  float scale;
+  float scale, score_scale, tanh_scale;
 };
 
 // What one query of one head sees. A number past the last query stands for one that sees nothing.
@@ -123,10 +131,5 @@ struct KeyHeadSplit {
 
   int kv_head, split, first_head, head_end;
 };
-
-// A block for each tile of `tokens` in each of `heads`.
-inline Grid tile_grid(int64_t tokens, int64_t heads, int threads) {
-  return {dim3(ceil_div(tokens, kTile), heads), dim3(threads)};
-}
 
 }  // namespace finetune::cuda

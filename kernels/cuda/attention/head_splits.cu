@@ -27,12 +27,13 @@ __global__ void add_splits_kernel(AttentionGradients sums, AttentionBackward par
 
 }  // namespace
 
-void with_head_splits(const Workspace& workspace, int64_t key_blocks, int64_t resident_blocks,
+void with_head_splits(const Workspace& workspace, dim3 key_blocks, int64_t resident_blocks,
                       const AttentionBackward& backward, const Attention& attention,
                       const std::function<void(const AttentionBackward&)>& launch_passes) {
   const int64_t per_kv_head = attention.heads() / attention.kv_heads();
   const int64_t room = workspace.bytes / (2 * attention.k.elements() * size_of(DType::f32));
-  const int64_t most = std::max<int64_t>(1, std::min(ceil_div(kWaves * resident_blocks, key_blocks), room));
+  const int64_t blocks = int64_t{key_blocks.x} * key_blocks.y * key_blocks.z;
+  const int64_t most = std::max<int64_t>(1, std::min(ceil_div(kWaves * resident_blocks, blocks), room));
   const int64_t splits = ceil_div(per_kv_head, ceil_div(per_kv_head, most));
   if (splits == 1) return launch_passes(backward);
 

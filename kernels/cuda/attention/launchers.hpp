@@ -19,7 +19,7 @@ struct AttentionBackward {
 };
 
 // Calls launch_passes(backward), with splits if `key_blocks` would leave part of the card idle.
-void with_head_splits(const Workspace& workspace, int64_t key_blocks, int64_t resident_blocks,
+void with_head_splits(const Workspace& workspace, dim3 key_blocks, int64_t resident_blocks,
                       const AttentionBackward& backward, const Attention& attention,
                       const std::function<void(const AttentionBackward&)>& launch_passes);
 
