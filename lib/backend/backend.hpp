@@ -15,6 +15,7 @@
 
 #include "backend/device.hpp"
 #include "backend/operands.hpp"
+#include "backend/recurrence.hpp"
 
 namespace finetune {
 
@@ -31,7 +32,7 @@ enum class Place {
 enum class Stream { compute, collective, upload, download };
 
 // What bounds an operation's speed.
-enum class OperationClass { memory_bound, gemm, attention };
+enum class OperationClass { memory_bound, gemm, attention, delta_rule };
 
 // A point in a stream.
 class Event {
@@ -125,6 +126,19 @@ class Backend {
   // Replaces `gradients`; needs as many keys as queries. `scratch` is like `lse`, and the rest is typed like q.
   virtual void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
                                   Tensor lse, const Attention& attention) = 0;
+
+  // --- Recurrences ---
+
+  virtual void convolve(Tensor out, const ShortConvolution& convolution) = 0;
+  // Needs as many rows of `x` as tokens. No gradient may overlap an input.
+  virtual void convolve_backward(const ShortConvolutionGradients& gradients, Tensor out_gradient,
+                                 const ShortConvolution& convolution) = 0;
+  // `out` is fp32 and shaped like v. `last_state`, if present, gets the state after the last token, and may be the
+  // rule's own.
+  virtual void delta_rule(Tensor out, Tensor last_state, const DeltaRuleScratch& scratch, const DeltaRule& rule) = 0;
+  // Replaces the rule's q, k and v by their gradients. `out_gradient` is fp32.
+  virtual void delta_rule_backward(const DeltaRuleGradients& gradients, const DeltaRuleScratch& scratch,
+                                   Tensor out_gradient, const DeltaRule& rule) = 0;
 
   // --- Reductions, the loss, sampling and the update ---
 

@@ -58,7 +58,8 @@ void DryRunBackend::charge(const Call& call) {
   for (const auto& tensors : {call.writes, call.reads}) {
     for (const Tensor& tensor : tensors) bytes += tensor.bytes();
   }
-  double computing = call.flops / rates_.attention_flops;
+  double computing =
+      call.flops / (call.kind == OperationClass::delta_rule ? rates_.delta_rule_flops : rates_.attention_flops);
   if (call.kind == OperationClass::gemm && call.flops > 0) {
     computing = call.flops / rates_.gemm_flops *
                 (1 + rates_.idle_outputs / static_cast<double>(call.writes.begin()->elements()));

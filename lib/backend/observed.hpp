@@ -103,6 +103,36 @@ class ObservedBackend : public Backend {
            &Backend::attention_backward, gradients, scratch, out_gradient, out, lse, attention);
   }
 
+  void convolve(Tensor out, const ShortConvolution& convolution) final {
+    report({"convolve", {out}, {convolution.x, convolution.in_gate, convolution.out_gate}}, &Backend::convolve, out,
+           convolution);
+  }
+  void convolve_backward(const ShortConvolutionGradients& gradients, Tensor out_gradient,
+                         const ShortConvolution& convolution) final {
+    report({"convolve_backward",
+            {gradients.x, gradients.in_gate, gradients.out_gate, gradients.weight, gradients.bias},
+            {out_gradient, convolution.x, convolution.in_gate, convolution.out_gate}},
+           &Backend::convolve_backward, gradients, out_gradient, convolution);
+  }
+  void delta_rule(Tensor out, Tensor last_state, const DeltaRuleScratch& scratch, const DeltaRule& rule) final {
+    report({"delta_rule",
+            {out, last_state},
+            {rule.q, rule.k, rule.v, rule.state},
+            OperationClass::delta_rule,
+            gemm_flops(rule, 3, 4)},
+           &Backend::delta_rule, out, last_state, scratch, rule);
+  }
+  void delta_rule_backward(const DeltaRuleGradients& gradients, const DeltaRuleScratch& scratch, Tensor out_gradient,
+                           const DeltaRule& rule) final {
+    report({"delta_rule_backward",
+            {rule.q, rule.k, rule.v, gradients.step, gradients.decay, gradients.log_rate, gradients.decay_bias,
+             gradients.state},
+            {out_gradient, rule.q, rule.k, rule.v, rule.state, scratch.states, scratch.state_gradients},
+            OperationClass::delta_rule,
+            gemm_flops(rule, 8, 12)},
+           &Backend::delta_rule_backward, gradients, scratch, out_gradient, rule);
+  }
+
   void add_column_sums(Tensor sums, Tensor x) final {
     report({"add_column_sums", {sums}, {sums, x}}, &Backend::add_column_sums, sums, x);
   }
@@ -136,6 +166,10 @@ class ObservedBackend : public Backend {
   // Of one GEMM over the pairs that are seen.
   static double gemm_flops(const Attention& attention) {
     return 2 * static_cast<double>(attention.seen_pairs) * static_cast<double>(attention.q.cols);
+  }
+  // Of so many GEMMs with the state, and so many over a chunk's pairs of tokens.
+  static double gemm_flops(const DeltaRule& rule, int64_t with_state, int64_t over_pairs) {
+    return 2 * static_cast<double>(rule.v.elements() * (with_state * rule.key_size + over_pairs * kDeltaChunk));
   }
 };
 

@@ -6,6 +6,7 @@ namespace finetune {
 struct Rates {
   double gemm_flops = 1;
   double attention_flops = 1;  // counting the GEMMs of its definition, and only the pairs that are seen
+  double delta_rule_flops = 1;
   double memory_bytes = 1;
   double host_link_bytes = 1;  // in each direction
   double peer_link_bytes = 1;  // what each rank can send during a collective

@@ -75,6 +75,7 @@ Rates cpu_rates(const DeviceInfo& cpu, DType precision) {
   const double flops = 75e9 * cpu.threads;
   return {.gemm_flops = cpu.bf16_instructions && precision == DType::bf16 ? 2 * flops : flops,
           .attention_flops = flops / 3,
+          .delta_rule_flops = flops / 3,
           .memory_bytes = 20e9,
           .host_link_bytes = 10e9,
           .peer_link_bytes = 3e9,
@@ -127,6 +128,7 @@ Rates rates_of(const DeviceInfo& device, DType precision) {
       .gemm_flops = gemm_flops,
       .attention_flops = on_tensor_cores ? gemm_flops * (like_hopper ? kAttentionShareFromHopper : kAttentionShare)
                                          : fp32_flops * kAttentionShare,
+      .delta_rule_flops = fp32_flops * kAttentionShare,
       .memory_bytes = 1e9 * size * kSustainedBandwidth * card.memory_gb_per_second,
       .host_link_bytes = pcie_bytes,
       .peer_link_bytes = std::max(kPeerShareOfPcie * pcie_bytes, 1e9 * kSustainedBandwidth * card.nvlink_gb_per_second),

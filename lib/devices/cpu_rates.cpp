@@ -63,6 +63,8 @@ Rates measure_cpu_rates(const DeviceInfo& cpu, DType precision) {
                             device->attention(out, lse, attention);
                             device->attention_backward(gradients, scratch, x, out, lse, attention);
                           });
+  // The delta rule is made of fp32 tile products too.
+  rates.delta_rule_flops = rates.attention_flops;
 
   const Tensor streamed = zeros(precision, kStreamed / kOutputs, kOutputs);
   rates.memory_bytes = 2 * static_cast<double>(streamed.bytes()) /

@@ -12,6 +12,7 @@
 namespace finetune::cpu {
 
 constexpr int64_t kChunk = 2048;
+constexpr int64_t kBand = 128;
 constexpr int64_t kMinParallelElements = 16384;
 
 // Runs body(0) to body(count - 1). `elements` is the size of the whole job: a small one is not worth waking threads.
@@ -50,7 +51,6 @@ void for_each_chunk(const Tensor& shape, const Body& body) {
 // Visits narrow bands of columns, as chunks of row 0, in parallel. Sums down a band do not depend on the threads.
 template <class Body>
 void for_each_band(const Tensor& shape, const Body& body) {
-  constexpr int64_t kBand = 128;
   parallel_for(ceil_div(shape.cols, kBand), shape.elements(), [&](int64_t band) {
     body(Chunk{0, band * kBand, std::min(kBand, shape.cols - band * kBand)});
   });

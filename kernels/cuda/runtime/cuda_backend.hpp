@@ -1,5 +1,5 @@
 // The Backend of one card. It owns the streams and the workspace. Its operations are defined beside their kernels, in
-// ops/, gemm/ and attention/.
+// ops/, gemm/, attention/ and recurrence/.
 #pragma once
 
 #include <array>
@@ -58,6 +58,13 @@ class CudaBackend final : public Backend {
   void attention(Tensor out, Tensor lse, const Attention& attention) override;
   void attention_backward(const AttentionGradients& gradients, Tensor scratch, Tensor out_gradient, Tensor out,
                           Tensor lse, const Attention& attention) override;
+
+  void convolve(Tensor out, const ShortConvolution& convolution) override;
+  void convolve_backward(const ShortConvolutionGradients& gradients, Tensor out_gradient,
+                         const ShortConvolution& convolution) override;
+  void delta_rule(Tensor out, Tensor last_state, const DeltaRuleScratch& scratch, const DeltaRule& rule) override;
+  void delta_rule_backward(const DeltaRuleGradients& gradients, const DeltaRuleScratch& scratch, Tensor out_gradient,
+                           const DeltaRule& rule) override;
 
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
