@@ -5,6 +5,7 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
+#include "export/gguf_recurrent.hpp"
 
 namespace finetune {
 namespace {
@@ -78,6 +79,12 @@ class TensorList {
     add_module(names.query_norm);
     add_module(names.key_norm);
     add_module(names.attention.output, linear);
+    if (spec.layers[index].recurrent) {
+      const RecurrentNames& mixer = names.recurrent;
+      for (const ModuleName& name : mixer.inputs) add_module(name);
+      for (const ModuleName& name : {mixer.convolution, mixer.output_norm, mixer.output}) add_module(name);
+      lay_out_recurrent_mixer(sources_, spec, index);
+    }
     add_module(names.feed_forward.norm);
     for (const ModuleName& name : names.feed_forward.inputs) add_module(name, linear);
     add_module(names.feed_forward.output, linear);
@@ -106,7 +113,9 @@ void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::str
   check_expressible(spec, model_name);
   const std::string& architecture = spec.gguf.architecture;
   // These architectures have one set of sizes for all their layers.
-  const auto& [norm, attention, feed_forward, residual_scale] = spec.layers.front();
+  const NormSpec& norm = spec.layers.front().norm;
+  const AttentionSpec& attention = spec.layers.front().attention;
+  const FeedForwardSpec& feed_forward = spec.layers.front().feed_forward;
   const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
   metadata.add_text("general.architecture", architecture);
   metadata.add_count(key("vocab_size"), spec.vocab_size);
@@ -115,7 +124,7 @@ void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::str
   metadata.add_count(key("feed_forward_length"), feed_forward.intermediate_size);
   metadata.add_count(key("block_count"), spec.num_layers());
   metadata.add_count(key("attention.head_count"), attention.heads);
-  metadata.add_count(key("attention.head_count_kv"), attention.kv_heads);
+  add_mixer_hyperparameters(metadata, spec);
   metadata.add_count(key("attention.key_length"), attention.head_size);
   metadata.add_count(key("attention.value_length"), attention.head_size);
   metadata.add_number(

@@ -1,6 +1,8 @@
 // A model in llama.cpp's terms: its hyperparameters, and the names and layouts of its tensors.
 #pragma once
 
+#include <functional>
+
 #include "formats/gguf_writer.hpp"
 #include "model/architecture.hpp"
 
@@ -18,6 +20,7 @@ struct GgufSource {
   std::string name;  // in the model's files; empty for a tensor that is `computed`
   Rearrangement rearrangement = Rearrangement::none;
   std::vector<float> computed;
+  std::function<void(std::span<float>)> rewrite;  // optional: gets the whole tensor, in place of a rearrangement
 };
 
 // Refuses a model that llama.cpp cannot run, and warns where it would run it differently.

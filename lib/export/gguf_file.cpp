@@ -70,7 +70,12 @@ void write_tensor(GgufWriter& writer, const GgufSource& source, MergedWeights& w
       take(values);
     });
   };
-  if (source.rearrangement == Rearrangement::transposed) {
+  if (source.rewrite) {
+    read(shape[0], [&](std::span<float> all) {
+      source.rewrite(all);
+      writer.append(all);
+    });
+  } else if (source.rearrangement == Rearrangement::transposed) {
     read(shape[1], [&](std::span<float> all) { writer.append(transpose_cells(all, shape[1], shape[0], 1)); });
   } else if (source.rearrangement == Rearrangement::heads_interleaved) {
     read(head_size, [&](std::span<float> heads) {

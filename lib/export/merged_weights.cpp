@@ -93,7 +93,7 @@ void MergedWeights::add_change(Tensor rows, int64_t first_row, Factors& factors)
 
 void MergedWeights::read(const std::string& name, int64_t rows_together, const Take& take) {
   const std::vector<int64_t>& shape = model_.shapes.at(name);
-  const int64_t cols = shape.size() == 1 ? 1 : shape[1];
+  const int64_t cols = count_elements({{name, shape}}) / shape[0];
   // A piece starts where a block of NF4 does.
   const int64_t step =
       round_up(ceil_div(kPieceElements, cols), std::lcm(rows_together, kNf4Block / std::gcd(cols, kNf4Block)));

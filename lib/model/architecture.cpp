@@ -15,7 +15,8 @@ constexpr int64_t kMaxVocabularySlices = 16;
 // A slice takes about the bytes of a block, so a buffer for gathering one serves the other.
 std::vector<VocabularySlice> declare_table(LayerBuilder& builder, Architecture& model, const std::string& name) {
   const ModelSpec& spec = model.spec;
-  const auto& [norm, attention, feed_forward, residual_scale] = spec.layers.front();
+  const AttentionSpec& attention = spec.layers.front().attention;
+  const FeedForwardSpec& feed_forward = spec.layers.front().feed_forward;
   const int64_t padded = model.padded_vocab_size;
   const int64_t block_rows = 2 * (attention.query_size() + attention.key_size() + feed_forward.intermediate_size);
   const int64_t like_a_block = model.lora.nf4 ? block_rows / 4 : block_rows;

@@ -23,7 +23,7 @@ DType held_dtype(const ParameterGroup& group, const InferenceShape& shape, const
 std::optional<DType> stored_dtype(const Architecture& model, const InitialWeights& initial) {
   const DType first = initial.stored_dtype(model.spec.embedding_name());
   for (const auto& [name, shape] : model.shapes) {
-    if (shape.size() > 1 && initial.stored_dtype(name) != first) return std::nullopt;
+    if (shape.size() == 2 && initial.stored_dtype(name) != first) return std::nullopt;
   }
   return first;
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "backend/device.hpp"
@@ -49,6 +50,29 @@ struct AttentionSpec {
   int64_t key_size() const { return kv_heads * head_size; }
 };
 
+// LFM2's mixer: a short convolution of the residual stream's width, between two gates.
+struct ConvolutionSpec {
+  int64_t taps = 0;
+  bool bias = false;  // of the convolution and of both projections
+};
+
+// Qwen3.5's mixer: a short convolution, the gated delta rule, and a gated norm of each head's output.
+struct DeltaNetSpec {
+  int64_t heads = 0;  // of values
+  int64_t key_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+  int64_t taps = 0;
+  float epsilon = 0;  // of that norm
+
+  int64_t key_cols() const { return key_heads * key_size; }
+  int64_t value_cols() const { return heads * value_size; }
+  int64_t convolved_cols() const { return 2 * key_cols() + value_cols(); }
+};
+
+// A mixer whose memory of the text has a fixed size.
+using RecurrentSpec = std::variant<ConvolutionSpec, DeltaNetSpec>;
+
 struct FeedForwardSpec {
   int64_t intermediate_size = 0;
   bool gated = false;                             // SwiGLU
@@ -62,6 +86,13 @@ struct LayerSpec {
   AttentionSpec attention;
   FeedForwardSpec feed_forward;
   float residual_scale = 1;  // of what each adds to the residual stream
+  // Takes the place of attention. `attention` then only repeats the sizes that the model's other layers have.
+  std::optional<RecurrentSpec> recurrent = {};
+
+  template <class Kind>
+  const Kind* recurrent_as() const {
+    return recurrent ? std::get_if<Kind>(&*recurrent) : nullptr;
+  }
 };
 
 // A module as transformers and llama.cpp name it, without ".weight" or ".bias".
@@ -77,6 +108,17 @@ struct SublayerNames {
   ModuleName output;
 };
 
+// Its input norm has the name of attention's.
+struct RecurrentNames {
+  std::vector<ModuleName> inputs;
+  ModuleName convolution;
+  ModuleName output;
+  // Only a DeltaNet has these. The last two are tensors' whole names.
+  ModuleName output_norm = {};
+  ModuleName log_rate = {};
+  ModuleName decay_bias = {};
+};
+
 struct ModuleNames {
   std::string base;  // starts the names below, except the head's; files of a bare base model leave it out
   ModuleName embedding;
@@ -88,6 +130,7 @@ struct ModuleNames {
   SublayerNames feed_forward;
   ModuleName final_norm;
   ModuleName head;
+  RecurrentNames recurrent = {};  // within a block
 };
 
 // What else llama.cpp needs to know of the family.

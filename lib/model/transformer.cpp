@@ -1,5 +1,6 @@
 #include "model/transformer.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.hpp"
@@ -28,7 +29,20 @@ struct Transformer::Training {
 };
 
 KvCache::KvCache(const Pass& pass, const Architecture& model, int64_t capacity) {
-  for (const Block& block : model.blocks) blocks.push_back(block.mixer.sublayer->take_cache(pass, capacity));
+  for (const Block& block : model.blocks) {
+    blocks.push_back(block.mixer.sublayer->take_cache(pass, capacity));
+    states.push_back(capacity > 0 ? block.mixer.sublayer->take_state(pass) : Tensor{});
+  }
+}
+
+void KvCache::rewind(Backend& device, int64_t kept) {
+  if (kept == length && kept > 0) return;
+  length = kept;
+  for (const Tensor& state : states) {
+    if (!state) continue;
+    device.zero(state);
+    length = 0;
+  }
 }
 
 void Transformer::begin_pass(const PassShape& shape) const {
@@ -51,7 +65,10 @@ Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, con
   if (sums) pass_.device.add_sum(sums.slice_cols(0, 1), x, Summand::values);
   for (int64_t index = 0; index < model_.spec.num_layers(); ++index) {
     LayerInputs inputs{tokens};
-    if (cache != nullptr) inputs.cache = cache->blocks[index].slice_rows(0, cache->length);
+    if (cache != nullptr) {
+      inputs.cache = cache->blocks[index].slice_rows(0, cache->length);
+      inputs.state = cache->states[index];
+    }
     run_block(index, inputs, x, x);
     if (sums) pass_.device.add_sum(sums.slice_cols(index + 1, 1), x, Summand::values);
   }
@@ -194,29 +211,37 @@ std::string Transformer::first_overflow(Tensor sums) const {
 }
 
 void Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const {
-  cache.length = kept;
-  for (size_t first = 0; first < ids.size(); first += kTokensAtOnce) {
-    append(cache, ids.subspan(first, std::min<size_t>(kTokensAtOnce, ids.size() - first)), read);
+  cache.text.resize(static_cast<size_t>(kept));
+  cache.text.insert(cache.text.end(), ids.begin(), ids.end());
+  cache.rewind(pass_.device, kept);
+  const Arena::Scope scope(pass_.arena);
+  const Tensor sums = take_stream_sums();
+  while (cache.length < std::ssize(cache.text)) {
+    const int64_t start = cache.length;
+    {
+      const Arena::Scope first_try(pass_.arena);
+      const Tensor last = append_chunk(cache, /*head_slices=*/1);
+      if (read(head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size))) continue;
+    }
+    cache.text.resize(static_cast<size_t>(cache.length));
+    for (cache.rewind(pass_.device, start); cache.length < std::ssize(cache.text);) {
+      const Arena::Scope second_try(pass_.arena);
+      append_chunk(cache, /*head_slices=*/0, sums);
+    }
+    throw RunError("the model's output is not finite, because {} overflows; use bf16 or fp32 precision",
+                   first_overflow(sums));
   }
 }
 
-void Transformer::append(KvCache& cache, std::span<const TokenId> ids, const LogitReader& read) const {
+// Runs the next tokens of the cache's text, and returns the residual stream of the last.
+Tensor Transformer::append_chunk(KvCache& cache, int64_t head_slices, Tensor sums) const {
+  const int64_t count = std::min(kTokensAtOnce, std::ssize(cache.text) - cache.length);
   TokenBatch batch;
-  batch.add_row(ids, {}, 0);
+  batch.add_row(std::span(cache.text).subspan(static_cast<size_t>(cache.length), static_cast<size_t>(count)), {}, 0);
   for (int32_t& position : batch.positions) position += narrow<int32_t>(cache.length);
-  cache.length += std::ssize(ids);
-
-  const Arena::Scope scope(pass_.arena);
+  cache.length += count;
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  const Tensor sums = take_stream_sums();
-  {
-    const Arena::Scope first_try(pass_.arena);
-    const Tensor last = forward(tokens, /*head_slices=*/1, &cache).slice_rows(tokens.count() - 1, 1);
-    if (read(head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size))) return;
-  }
-  forward(tokens, /*head_slices=*/0, &cache, sums);
-  throw RunError("the model's output is not finite, because {} overflows; use bf16 or fp32 precision",
-                 first_overflow(sums));
+  return forward(tokens, head_slices, &cache, sums).slice_rows(count - 1, 1);
 }
 
 }  // namespace finetune

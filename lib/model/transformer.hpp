@@ -31,8 +31,13 @@ struct BackwardOptions {
 struct KvCache {
   KvCache(const Pass& pass, const Architecture& model, int64_t capacity);
 
+  // Goes back to the first `kept` tokens. A recurrent state cannot, so with one it goes back to none.
+  void rewind(Backend& device, int64_t kept);
+
   std::vector<Tensor> blocks;
-  int64_t length = 0;
+  std::vector<Tensor> states;  // of the recurrent mixers; absent for the others
+  std::vector<TokenId> text;
+  int64_t length = 0;  // how much of the text has been run
 };
 
 class Transformer {
@@ -65,7 +70,7 @@ class Transformer {
 
   void begin_pass(const PassShape& shape) const;
   Tensor forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums = {}) const;
-  void append(KvCache& cache, std::span<const TokenId> ids, const LogitReader& read) const;
+  Tensor append_chunk(KvCache& cache, int64_t head_slices, Tensor sums = {}) const;
   void run_block(int64_t index, const LayerInputs& inputs, Tensor out, Tensor x) const;
   void recompute_and_go_back(int64_t index, Tensor x, const Training& training) const;
   void train_offloaded(Tensor x, const Training& training) const;

@@ -30,7 +30,7 @@ bool use_same_kernels(const LayerSpec& a, const LayerSpec& b) {
   const auto choices = [](const LayerSpec& layer) {
     const AttentionSpec& attention = layer.attention;
     return std::tuple(attention.head_size, attention.window > 0, attention.rope.has_value(),
-                      attention.qk_norm.has_value(), layer.feed_forward.gated);
+                      attention.qk_norm.has_value(), layer.feed_forward.gated, layer.recurrent.has_value());
   };
   return choices(a) == choices(b);
 }
@@ -50,6 +50,10 @@ ModelSpec shrink(const ModelSpec& real, int64_t tokens) {
     layer.attention.heads = layer.attention.heads > layer.attention.kv_heads ? 2 : 1;
     layer.attention.kv_heads = 1;
     if (layer.attention.window > 0) layer.attention.window = kWindow;
+    if (auto* delta_net = layer.recurrent ? std::get_if<DeltaNetSpec>(&*layer.recurrent) : nullptr) {
+      delta_net->heads = delta_net->heads > delta_net->key_heads ? 2 : 1;
+      delta_net->key_heads = 1;
+    }
     layer.feed_forward.intermediate_size = std::min(layer.feed_forward.intermediate_size, kMaxIntermediateSize);
     spec.layers.push_back(layer);
   }

@@ -27,6 +27,7 @@ TINY = {
     "qwen3": ("qwen3", "qwen2", CHAT_TEMPLATE, dict(head_dim=32)),
     "smollm3": ("smollm3", "llama3", CHAT_TEMPLATE, {}),
     "granite": ("granite", "llama3", None, {}),
+    "lfm2": ("lfm2", "llama3", CHAT_TEMPLATE, dict(conv_bias=False)),
 }
 
 

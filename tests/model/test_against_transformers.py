@@ -10,8 +10,7 @@ import pytest
 from harness import FIXTURES, case
 from recipes import PROMPT, RECIPES
 from runs import EXPECTED, TOLERANCE, assert_logits_close, generate
-from tiny_llamas import FAMILIES
-from tiny_models import CONFIGS, read_rows
+from tiny_models import CONFIGS, FAMILIES, read_rows
 
 pytestmark = pytest.mark.full
 

@@ -9,8 +9,8 @@ import pytest
 from harness import case
 from recipes import GREEDY_TOKENS, PROMPT
 from runs import EXPECTED, TOLERANCE, assert_logits_close, assert_trained_like_pytorch, generate, only, score
-from tiny_llamas import FAMILIES, LLAMA3_SCALING, VARIANTS, in_transformers_5_form
-from tiny_models import read_safetensors, write_model, write_safetensors
+from tiny_llamas import LLAMA3_SCALING, in_transformers_5_form
+from tiny_models import FAMILIES, VARIANTS, read_safetensors, write_model, write_safetensors
 
 CPU_AND_T4 = [case("cpu", "fp32"), case("1xT4", "fp16")]
 

@@ -9,10 +9,9 @@ import struct
 
 import numpy as np
 
-import tiny_llamas
 from harness import FIXTURES
 from make_tokenizer_fixtures import write_form
-from tiny_models import read_safetensors, widen_bf16, write_model, write_safetensors
+from tiny_models import FAMILIES, draw_llama_like, read_safetensors, widen_bf16, write_model, write_safetensors
 
 SCALARS = {4: "I", 5: "i", 6: "f", 7: "?"}
 TEXT, LIST = 8, 9
@@ -51,9 +50,9 @@ def model_with_tokenizer(folder, family, form, template=None, **options):
 
 
 def add_model(folder, family, options):
-    config = tiny_llamas.FAMILIES[family] | QUANTISABLE | dict(bos_token_id=None, eos_token_id=None) | options
+    config = FAMILIES[family] | QUANTISABLE | dict(bos_token_id=None, eos_token_id=None) | options
     (folder / "config.json").write_text(json.dumps(config))
-    write_safetensors(folder / "model.safetensors", tiny_llamas.draw_weights(config))
+    write_safetensors(folder / "model.safetensors", draw_llama_like(config))
     return folder
 
 

@@ -11,6 +11,7 @@ namespace finetune {
 // Each is defined in the file of its name.
 using FamilyReader = ModelSpec(const ModelConfig&);
 FamilyReader read_gpt2, read_ctrl, read_llama, read_mistral, read_qwen2, read_qwen3, read_smollm3, read_granite;
+FamilyReader read_lfm2;
 
 namespace {
 
@@ -22,8 +23,9 @@ struct Family {
 };
 
 constexpr Family kFamilies[] = {
-    {"gpt2", read_gpt2},   {"ctrl", read_ctrl},   {"llama", read_llama},     {"mistral", read_mistral},
-    {"qwen2", read_qwen2}, {"qwen3", read_qwen3}, {"smollm3", read_smollm3}, {"granite", read_granite},
+    {"gpt2", read_gpt2},       {"ctrl", read_ctrl},       {"llama", read_llama},
+    {"mistral", read_mistral}, {"qwen2", read_qwen2},     {"qwen3", read_qwen3},
+    {"smollm3", read_smollm3}, {"granite", read_granite}, {"lfm2", read_lfm2},
 };
 
 ModelSpec read_family(const ModelConfig& config) {

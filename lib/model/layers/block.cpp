@@ -2,8 +2,19 @@
 
 #include "model/layers/attention.hpp"
 #include "model/layers/feed_forward.hpp"
+#include "model/mixers/convolution.hpp"
+#include "model/mixers/delta_net.hpp"
 
 namespace finetune {
+namespace {
+
+std::shared_ptr<const Sublayer> declare_mixer(LayerBuilder& builder, const BlockScope& block, const LayerSpec& layer) {
+  if (const auto* spec = layer.recurrent_as<ConvolutionSpec>()) return declare_convolution(builder, block, *spec);
+  if (const auto* spec = layer.recurrent_as<DeltaNetSpec>()) return declare_delta_net(builder, block, *spec);
+  return declare_attention(builder, block, layer.attention);
+}
+
+}  // namespace
 
 Block::Block(LayerBuilder& builder, int64_t index) : group(builder.add_group(GroupKind::matrices)) {
   const ModelSpec& spec = builder.spec();
@@ -12,7 +23,7 @@ Block::Block(LayerBuilder& builder, int64_t index) : group(builder.add_group(Gro
   const auto norm_of = [&](const SublayerNames& names) {
     return builder.norm(scope.prefix + names.norm.hf, spec.hidden_size, layer.norm);
   };
-  mixer = {norm_of(spec.names.attention), declare_attention(builder, scope, layer.attention), DropoutSite::mixer,
+  mixer = {norm_of(spec.names.attention), declare_mixer(builder, scope, layer), DropoutSite::mixer,
            layer.residual_scale};
   feed_forward = {norm_of(spec.names.feed_forward), declare_feed_forward(builder, scope, layer.feed_forward),
                   DropoutSite::feed_forward, layer.residual_scale};

@@ -43,6 +43,13 @@ Parameter LayerBuilder::vector(const std::string& name, int64_t length, Fill fil
   return place(layout_.vectors, {{.name = name, .count = length, .fill = fill}}, 1, std::max(length, padded_length));
 }
 
+Parameter LayerBuilder::small_tensor(const std::string& name, const std::vector<int64_t>& shape, float init_std) {
+  const Parameter tensor =
+      matrix(layout_.vectors, name, shape.front(), count_elements({{name, shape}}) / shape.front(), init_std);
+  layout_.shapes[name] = shape;
+  return tensor;
+}
+
 Parameter LayerBuilder::rope_table(const std::vector<double>& frequencies) {
   Parameter& table = rope_tables_[frequencies];
   if (table) return table;

@@ -26,6 +26,8 @@ class LayerBuilder {
   Parameter place(GroupId id, std::vector<TensorPart> parts, int64_t rows, int64_t cols);
   Parameter matrix(GroupId group, const std::string& name, int64_t rows, int64_t cols, float init_std);
   Parameter vector(const std::string& name, int64_t length, Fill fill, int64_t padded_length = 0);
+  // A small tensor that is held with the vectors, in fp32. Its first dimension is the rows.
+  Parameter small_tensor(const std::string& name, const std::vector<int64_t>& shape, float init_std);
   // Layers with the same frequencies share a table.
   Parameter rope_table(const std::vector<double>& frequencies);
 

@@ -19,6 +19,8 @@ struct LayerInputs {
   // When generating: the mixer's cache up to and including these tokens, whose rows it fills.
   Tensor cache = {};
   int64_t rows = tokens.count();  // fewer for a chunk of the tokens, which only a feed-forward can take
+  // When generating: a recurrent mixer's state before these tokens, which it moves on past them.
+  Tensor state = {};
 
   LayerInputs chunk(int64_t first, int64_t count) const { return {tokens, dropout.of_rows(first, count), {}, count}; }
   Dropout dropout_at(DropoutSite site) const {
@@ -55,6 +57,8 @@ class Sublayer {
   virtual std::unique_ptr<SublayerPass> start(const Pass& pass, const LayerInputs& inputs) const = 0;
   // What it keeps of each of `capacity` tokens while generating, if anything.
   virtual Tensor take_cache(const Pass& /*pass*/, int64_t /*capacity*/) const { return {}; }
+  // What it keeps of the text as a whole, if anything: an fp32 vector, which is zero for no text.
+  virtual Tensor take_state(const Pass& /*pass*/) const { return {}; }
 
   Linear input;
   // Whether its first kernel adds the input projection's bias as it reads, which is cheaper than a GEMM's adding it.

@@ -46,8 +46,8 @@ FolderWriter::FolderWriter(const fs::path& folder, const FolderContents& content
 
 void FolderWriter::write(const std::string& name, int64_t first, std::span<const float> values) {
   const StoredTensor& tensor = contents_.tensors.at(name);
-  // Vectors are evaluated in fp32 at any precision.
-  const bool as_evaluated = tensor.dtype == contents_.evaluated_in && tensor.shape.size() > 1;
+  // Vectors and filters are evaluated in fp32 at any precision.
+  const bool as_evaluated = tensor.dtype == contents_.evaluated_in && tensor.shape.size() == 2;
   std::vector<float> rounded;
   if (tensor.dtype != DType::f32 && !as_evaluated) {
     rounded.assign(values.begin(), values.end());

@@ -136,6 +136,8 @@ std::string model_config_text(ModelSource& source, const ModelSpec& spec, DType 
   config["torch_dtype"] = dtype == DType::f32 ? "float32" : dtype == DType::f16 ? "float16" : "bfloat16";
   if (config.contains("dtype")) config["dtype"] = config["torch_dtype"];
   if (!spec.tied_head) config["tie_word_embeddings"] = false;
+  // LFM2's own key overrides that one.
+  if (config.contains("tie_embedding")) config["tie_embedding"] = spec.tied_head;
   if (const std::optional<RopeSpec> rope = spec.rope()) spell_rope_both_ways(config, *rope);
   return file_text(config);
 }
