@@ -43,7 +43,7 @@ def roomy(request, tmp_path):
 
 def test_decoding_after_a_prompt_of_several_chunks_equals_a_full_pass(finetune, roomy, tmp_path):
     reply = generate(finetune, roomy, "--ignore-eos", prompt=PROMPT * 40, tokens=6)
-    prompt, tokens = reply["prompt_token_ids"], reply["token_ids"]
+    prompt, tokens = list((PROMPT * 40).encode()), reply["token_ids"]
     assert len(prompt) > 512
     row = {"input_ids": prompt + tokens, "labels": [-100] * len(prompt) + tokens}
     logits = np.array(reply["logits"])
