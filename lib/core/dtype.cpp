@@ -4,26 +4,11 @@
 #include <array>
 #include <cstring>
 
+#include "core/dtype_runs.hpp"
 #include "core/error.hpp"
 
 namespace finetune {
 namespace {
-
-void widen(float* out, const uint16_t* in, DType dtype, int64_t count) {
-  if (dtype == DType::f16) {
-    for (int64_t i = 0; i < count; ++i) out[i] = f16_to_float(in[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] = bf16_to_float(in[i]);
-  }
-}
-
-void shorten(uint16_t* out, DType dtype, const float* in, int64_t count) {
-  if (dtype == DType::f16) {
-    for (int64_t i = 0; i < count; ++i) out[i] = float_to_f16(in[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] = float_to_bf16(in[i]);
-  }
-}
 
 bool is_floating(DType dtype) { return dtype != DType::i32 && dtype != DType::u8; }
 
@@ -48,16 +33,16 @@ void convert(void* out, DType out_dtype, const void* in, DType in_dtype, int64_t
   }
   expect(is_floating(out_dtype) && is_floating(in_dtype), "only floating-point dtypes convert");
   if (out_dtype == DType::f32)
-    return widen(static_cast<float*>(out), static_cast<const uint16_t*>(in), in_dtype, count);
+    return widen_run(static_cast<float*>(out), static_cast<const uint16_t*>(in), in_dtype, count);
   if (in_dtype == DType::f32) {
-    return shorten(static_cast<uint16_t*>(out), out_dtype, static_cast<const float*>(in), count);
+    return shorten_run(static_cast<uint16_t*>(out), out_dtype, static_cast<const float*>(in), count);
   }
   constexpr int64_t kChunk = 1024;
   std::array<float, kChunk> wide{};
   for (int64_t first = 0; first < count; first += kChunk) {
     const int64_t length = std::min(kChunk, count - first);
-    widen(wide.data(), static_cast<const uint16_t*>(in) + first, in_dtype, length);
-    shorten(static_cast<uint16_t*>(out) + first, out_dtype, wide.data(), length);
+    widen_run(wide.data(), static_cast<const uint16_t*>(in) + first, in_dtype, length);
+    shorten_run(static_cast<uint16_t*>(out) + first, out_dtype, wide.data(), length);
   }
 }
 

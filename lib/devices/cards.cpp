@@ -73,13 +73,15 @@ const Card& most_like(const DeviceInfo& device) {
 // A modest core. `plan` measures the real ones for the time that it shows.
 Rates cpu_rates(const DeviceInfo& cpu, DType precision) {
   const double flops = 75e9 * cpu.threads;
-  return {.gemm_flops = cpu.bf16_instructions && precision == DType::bf16 ? 2 * flops : flops,
+  const bool native_bf16 = cpu.bf16_instructions && precision == DType::bf16;
+  return {.gemm_flops = native_bf16 ? 4 * flops : flops,
           .attention_flops = flops / 3,
           .delta_rule_flops = flops / 3,
           .memory_bytes = 20e9,
           .host_link_bytes = 10e9,
           .peer_link_bytes = 3e9,
-          .seconds_per_call = 5e-6};
+          .seconds_per_call = 5e-6,
+          .idle_outputs = native_bf16 ? kOutputsInTile * cpu.threads : 0};
 }
 
 }  // namespace

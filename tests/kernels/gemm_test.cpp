@@ -103,6 +103,25 @@ TEST_CASE("matmul does a layer's three GEMMs at a size that is worth a processor
                 before + out_gradient.transposed() * x}) == kNone);
 }
 
+// Such sizes would take the virtual GPU too long.
+TEST_CASE("matmul on the CPU spans several blocks of the output and stretches of the depth", "[matmul]") {
+  if (testing_cuda()) return;
+  CHOOSE(shape, GemmShape{{401, 35, Layout::unaligned}, 37}, GemmShape{{18, 420}, 33}, GemmShape{{67, 33}, 1061});
+  CHOOSE(transposed, false, true);
+  const Matrix a = random_matrix(1, shape.out.rows, shape.depth, DType::bf16);
+  const Matrix b = random_matrix(2, shape.depth, shape.out.cols, DType::bf16);
+  const Matrix bias = random_matrix(3, 1, b.cols);
+  const Matrix before = random_matrix(4, a.rows, b.cols);
+  const Run run = [&](Bench& bench) {
+    const Tensor out = bench.place(before);
+    bench->matmul(out, bench.place(transposed ? a.transposed() : a, DType::bf16),
+                  bench.place(transposed ? b.transposed() : b, DType::bf16),
+                  {transposed, transposed, Write::add, bench.place(bias)});
+    return Outputs{out};
+  };
+  CHECK(faults(shape.out.layout, run, {before + Matrix(a.rows, 1, 1) * bias + a * b}) == kNone);
+}
+
 // Any processor can take this way in fp32, and bf16 differs only by a tag.
 TEST_CASE("oneDNN's matmul primitive gets strides, transpositions, a bias, a scale and a sum", "[matmul]") {
   if (testing_cuda()) return;

@@ -1,7 +1,8 @@
-// fp32 GEMMs go straight to oneDNN, and so do bf16 ones on a processor that has instructions for them. Other 16-bit
-// ones are widened a tile at a time and summed in an fp32 tile, so they round as a GPU's do: once, at the end. A single
-// row has loops of its own.
+// fp32 GEMMs go straight to oneDNN, and so do bf16 ones on a processor that has AVX512-BF16 but no AMX. Without either,
+// 16-bit ones are widened a tile at a time and summed in an fp32 tile, so they round as a GPU's do: once, at the end. A
+// single row has loops of its own.
 #include "core/error.hpp"
+#include "cpu/gemm/amx.hpp"
 #include "cpu/gemm/onednn.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
@@ -45,7 +46,7 @@ void finish_row(Tensor out, const Chunk& chunk, float* sums, const GemmArgs& arg
   simd::scale(sums, sums, args.scale, chunk.count);
   if (args.bias) simd::add_scaled(sums, sums, chunk.of(args.bias), 1, chunk.count);
   if (args.write == Write::add) simd::add_scaled(sums, sums, ChunkReader(out, chunk).data(), 1, chunk.count);
-  convert(out.at(0, chunk.first), out.dtype, sums, DType::f32, chunk.count);
+  simd::convert(out.at(0, chunk.first), out.dtype, sums, DType::f32, chunk.count);
 }
 
 // Each thread reads a run of the matrix's rows from end to end, which is what memory does fastest.
@@ -85,6 +86,9 @@ void CpuBackend::matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
              out.rows == (args.transpose_a ? a.cols : a.rows) && out.cols == (args.transpose_b ? b.rows : b.cols),
          "a product's shapes and dtypes agree");
   if (out.elements() == 0) return;
+  if (bf16_gemms_ && a.dtype == DType::bf16 && depth > 0 && out.rows > 1 && has_amx()) {
+    return amx_matmul(out, a, b, args, info_.threads, workspace_.get());
+  }
   if (args.residual) {
     if (args.residual.data != out.data) copy(out, args.residual, Write::replace);
     return matmul(out, a, b, {args.transpose_a, args.transpose_b, Write::add, args.bias, args.scale});

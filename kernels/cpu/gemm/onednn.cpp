@@ -57,13 +57,17 @@ dnnl::matmul::primitive_desc describe(Operands& operands, GemmArgs& args) {
 #endif
 }
 
+// The value of an instruction set has the bits of all that it includes.
+bool may_use(dnnl_cpu_isa_t isa) {
+  const auto wanted = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & wanted) == wanted;
+}
+
 }  // namespace
 
-bool has_bf16_instructions() {
-  // The value of an instruction set has the bits of all that it includes.
-  constexpr auto kWanted = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kWanted) == kWanted;
-}
+bool has_bf16_instructions() { return may_use(dnnl_cpu_isa_avx512_core_bf16); }
+
+bool onednn_may_use_amx() { return may_use(dnnl_cpu_isa_avx512_core_amx); }
 
 bool try_onednn_matmul(Tensor out, Tensor a, Tensor b, GemmArgs args) try {
   // Version 2 would scale the bias too.

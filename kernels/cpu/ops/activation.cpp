@@ -39,7 +39,7 @@ void CpuBackend::swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Te
         simd::swiglu_backward(gates, ups, incoming.data(), chunk.count);
       });
     });
-    if (out) convert(out.at(chunk.row, chunk.first), out.dtype, activated.data(), DType::f32, chunk.count);
+    if (out) simd::convert(out.at(chunk.row, chunk.first), out.dtype, activated.data(), DType::f32, chunk.count);
   });
 }
 

@@ -20,7 +20,7 @@ inline void write_dropped(Tensor out, const Chunk& chunk, const float* values, T
   } else if (scale != 1) {
     write_chunk(out, chunk, [&](float* scaled) { simd::scale(scaled, values, scale, chunk.count); });
   } else {
-    convert(out.at(chunk.row, chunk.first), out.dtype, values, DType::f32, chunk.count);
+    simd::convert(out.at(chunk.row, chunk.first), out.dtype, values, DType::f32, chunk.count);
   }
 }
 

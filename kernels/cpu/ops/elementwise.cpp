@@ -18,7 +18,7 @@ void CpuBackend::copy(Tensor out, Tensor in, Write write) {
     if (write == Write::add) {
       simd::add_scaled(chunk.in(out), chunk.in(out), ChunkReader(in, chunk).data(), 1, chunk.count);
     } else {
-      convert(out.at(chunk.row, chunk.first), out.dtype, in.at(chunk.row, chunk.first), in.dtype, chunk.count);
+      simd::convert(out.at(chunk.row, chunk.first), out.dtype, in.at(chunk.row, chunk.first), in.dtype, chunk.count);
     }
   });
 }

@@ -36,7 +36,7 @@ void CpuBackend::update(Tensor master, Tensor working, Tensor gradient, const Op
       apply(step.kind, rule, weights, gradients.data(), state, chunk);
       if (master.dtype != DType::f32)
         simd::round_by_chance(weights, master.dtype, step.rounding.from(chunk.first), chunk.count);
-      if (working) convert(working.at(0, chunk.first), working.dtype, weights, DType::f32, chunk.count);
+      if (working) simd::convert(working.at(0, chunk.first), working.dtype, weights, DType::f32, chunk.count);
     });
   });
 }

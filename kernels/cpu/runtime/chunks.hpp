@@ -64,7 +64,7 @@ class ChunkReader {
     if (tensor.dtype == DType::f32) {
       values_ = chunk.in(tensor);
     } else {
-      convert(buffer_.data(), DType::f32, tensor.at(chunk.row, chunk.first), tensor.dtype, chunk.count);
+      simd::convert(buffer_.data(), DType::f32, tensor.at(chunk.row, chunk.first), tensor.dtype, chunk.count);
     }
   }
   ChunkReader(const Biased& biased, const Chunk& chunk) : ChunkReader(biased.values, chunk) {
@@ -85,7 +85,7 @@ void write_chunk(const Tensor& tensor, const Chunk& chunk, const Fill& fill) {
   if (tensor.dtype == DType::f32) return fill(chunk.in(tensor));
   ChunkBuffer buffer;
   fill(buffer.data());
-  convert(tensor.at(chunk.row, chunk.first), tensor.dtype, buffer.data(), DType::f32, chunk.count);
+  simd::convert(tensor.at(chunk.row, chunk.first), tensor.dtype, buffer.data(), DType::f32, chunk.count);
 }
 
 // Lets `change` read and rewrite a chunk of `tensor` as floats.
@@ -93,7 +93,7 @@ template <class Change>
 void update_chunk(const Tensor& tensor, const Chunk& chunk, const Change& change) {
   write_chunk(tensor, chunk, [&](float* values) {
     if (tensor.dtype != DType::f32) {
-      convert(values, DType::f32, tensor.at(chunk.row, chunk.first), tensor.dtype, chunk.count);
+      simd::convert(values, DType::f32, tensor.at(chunk.row, chunk.first), tensor.dtype, chunk.count);
     }
     change(values);
   });

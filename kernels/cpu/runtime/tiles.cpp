@@ -7,6 +7,7 @@
 #include <exception>
 
 #include "core/error.hpp"
+#include "cpu/simd/simd.hpp"
 
 namespace finetune::cpu {
 
@@ -20,7 +21,7 @@ void gemm(Tensor out, Tensor a, Tensor b, const GemmArgs& args) {
 }
 
 void copy_tile(Tensor out, Tensor in) {
-  for (int64_t row = 0; row < in.rows; ++row) convert(out.at(row), out.dtype, in.at(row), in.dtype, in.cols);
+  for (int64_t row = 0; row < in.rows; ++row) simd::convert(out.at(row), out.dtype, in.at(row), in.dtype, in.cols);
 }
 
 Tensor Tiles::take(int64_t rows, int64_t cols) {

@@ -35,6 +35,8 @@ void mix_rows(float* out, const float* weights, const Tensor& matrix);
 
 // --- simd_loops.cpp: plain arithmetic ---
 
+// The `convert` of core/dtype.hpp, with the same results.
+void convert(void* out, DType out_dtype, const void* in, DType in_dtype, int64_t count);
 // out = scale * x
 void scale(float* out, const float* x, float scale, int64_t count);
 // out = base + scale * x

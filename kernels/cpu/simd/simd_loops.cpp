@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/dtype_runs.hpp"
 #include "cpu/simd/simd.hpp"
 
 // Highway includes this file again for each instruction set.
@@ -14,6 +15,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace finetune::cpu::simd {
 namespace HWY_NAMESPACE {
+
+void Widen(float* out, const uint16_t* in, DType dtype, int64_t count) { widen_run(out, in, dtype, count); }
+
+void Shorten(uint16_t* out, DType dtype, const float* in, int64_t count) { shorten_run(out, dtype, in, count); }
 
 void Scale(float* out, const float* x, float scale, int64_t count) {
 #pragma omp simd
@@ -116,6 +121,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace finetune::cpu::simd {
 
+HWY_EXPORT(Widen);
+HWY_EXPORT(Shorten);
 HWY_EXPORT(Scale);
 HWY_EXPORT(AddScaled);
 HWY_EXPORT(Multiply);
@@ -127,6 +134,16 @@ HWY_EXPORT(AdamW);
 HWY_EXPORT(RoundByChance);
 HWY_EXPORT(Adagrad);
 HWY_EXPORT(AdamW8Bit);
+
+void convert(void* out, DType out_dtype, const void* in, DType in_dtype, int64_t count) {
+  if (out_dtype == DType::f32 && size_of(in_dtype) == 2) {
+    HWY_DYNAMIC_DISPATCH(Widen)(static_cast<float*>(out), static_cast<const uint16_t*>(in), in_dtype, count);
+  } else if (in_dtype == DType::f32 && size_of(out_dtype) == 2) {
+    HWY_DYNAMIC_DISPATCH(Shorten)(static_cast<uint16_t*>(out), out_dtype, static_cast<const float*>(in), count);
+  } else {
+    finetune::convert(out, out_dtype, in, in_dtype, count);
+  }
+}
 
 void scale(float* out, const float* x, float scale, int64_t count) {
   HWY_DYNAMIC_DISPATCH(Scale)(out, x, scale, count);
