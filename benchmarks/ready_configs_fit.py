@@ -36,6 +36,7 @@ CASES = [
     Case("llama3.1-8b-lora-1xt4", "llama3.1-8b", "1xT4", 2048),
     Case("llama3.1-8b-qlora-48k-1xt4", "llama3.1-8b", "1xT4", 49152),
     Case("llama3.1-8b-adamw-1xt4", "llama3.1-8b", "1xT4", 2048, 140),
+    Case("gemma3-4b-2xt4", "gemma3-4b", "2xT4", 2048),
     Case("llama3-8b-qlora-1xt4", "llama3-8b", "1xT4", 2048),
     Case("llama3-8b-lora-2xt4", "llama3-8b", "2xT4", 2048),
     Case("qwen2.5-1.5b-2xt4", "qwen2.5-1.5b", "2xT4", 2048),

@@ -89,11 +89,16 @@ class Backend {
   // gradient *= activation'(x). `out`, if present, gets the activation again, and may be `x`. One dtype.
   virtual void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) = 0;
 
-  // out = silu(gate) * up. One dtype.
-  virtual void swiglu(Tensor out, Tensor gate, Tensor up) = 0;
-  // Replaces `gate` and `up` by their gradients. `out`, if present, gets the activation again, and may be
-  // `out_gradient`. One dtype.
-  virtual void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) = 0;
+  // x *= factor[0]. Both are fp32.
+  virtual void scale(Tensor x, Tensor factor) = 0;
+  // x = cap * tanh(x / cap), in fp32.
+  virtual void soft_cap(Tensor x, float cap) = 0;
+
+  // One dtype; `out` may be neither input.
+  virtual void glu(Tensor out, Tensor gate, Tensor up, const Gating& gating) = 0;
+  // Replaces `gate` and `up` by their gradients. `out`, if present, gets the product again, and may be `out_gradient`.
+  // One dtype.
+  virtual void glu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out, const Gating& gating) = 0;
   // A row of `qkv` is a token's queries, keys and values. `out` gets the first two, and may be those columns of `qkv`.
   // The values get their bias in place. One dtype.
   virtual void rope(Tensor out, Tensor qkv, const Rope& rope) = 0;
@@ -112,7 +117,8 @@ class Backend {
   virtual void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) = 0;
   // Normalises each row of the fp32 `x`. `statistics` is dense fp32 [rows, 2]: the mean and 1 / deviation.
   virtual void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) = 0;
-  // Adds to `x_gradient` and to `gradients`. All but `out_gradient` and the by-products are fp32.
+  // Adds to `x_gradient`, which counts as zero if absent, and to `gradients`. All but `out_gradient` and the
+  // by-products are fp32.
   virtual void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                              Tensor x, const Norm& norm, const NormByproducts& byproducts) = 0;
 
@@ -146,10 +152,9 @@ class Backend {
   virtual void add_column_sums(Tensor sums, Tensor x) = 0;
   // total[0] += the sum over the dense `x`. `total` is fp32.
   virtual void add_sum(Tensor total, Tensor x, Summand summand) = 0;
-  // losses[t] = -log softmax(logits[t, :vocab_size])[targets[t]], with fp32 `losses` and int32 `targets`. With
-  // `weights`, each row of logits is replaced by its weight * (softmax - one-hot), and by zeros from column
-  // `vocab_size` on.
-  virtual void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+  // losses[t] = -log softmax(logits[t])[targets[t]], with fp32 `losses` and int32 `targets`. With `weights`, each row
+  // of logits is replaced by its weight times its loss's gradient, and by zeros beyond the vocabulary.
+  virtual void cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                              const std::optional<RowWeights>& weights) = 0;
   // token[0] = the index of the largest of the `logits` once they are penalised, and of equals the first. It is NaN if
   // a logit was not finite. Both are dense fp32, so that ranks can sum the token, and `logits` is overwritten.

@@ -42,12 +42,14 @@ class ObservedBackend : public Backend {
     report({"activate_backward", {gradient, out}, {gradient, x.values}}, &Backend::activate_backward, gradient, x,
            activation, out);
   }
-  void swiglu(Tensor out, Tensor gate, Tensor up) final {
-    report({"swiglu", {out}, {gate, up}}, &Backend::swiglu, out, gate, up);
+  void scale(Tensor x, Tensor factor) final { report({"scale", {x}, {x}}, &Backend::scale, x, factor); }
+  void soft_cap(Tensor x, float cap) final { report({"soft_cap", {x}, {x}}, &Backend::soft_cap, x, cap); }
+  void glu(Tensor out, Tensor gate, Tensor up, const Gating& gating) final {
+    report({"glu", {out, gating.row_scales}, {gate, up}}, &Backend::glu, out, gate, up, gating);
   }
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) final {
-    report({"swiglu_backward", {gate, up, out}, {gate, up, out_gradient}}, &Backend::swiglu_backward, gate, up,
-           out_gradient, out);
+  void glu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out, const Gating& gating) final {
+    report({"glu_backward", {gate, up, out}, {gate, up, out_gradient}}, &Backend::glu_backward, gate, up, out_gradient,
+           out, gating);
   }
   void rope(Tensor out, Tensor qkv, const Rope& rope) final {
     const Tensor values = rope.bias ? qkv.slice_cols(out.cols, qkv.cols - out.cols) : Tensor{};
@@ -70,7 +72,7 @@ class ObservedBackend : public Backend {
     report({"scatter_add_rows", {table}, {rows}}, &Backend::scatter_add_rows, table, rows, index);
   }
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) final {
-    report({"norm", {out, statistics}, {x}}, &Backend::norm, out, statistics, x, norm);
+    report({"norm", {out, statistics}, {x, norm.residual}}, &Backend::norm, out, statistics, x, norm);
   }
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                      Tensor x, const Norm& norm, const NormByproducts& byproducts) final {
@@ -139,10 +141,10 @@ class ObservedBackend : public Backend {
   void add_sum(Tensor total, Tensor x, Summand summand) final {
     report({"add_sum", {total}, {total, x}}, &Backend::add_sum, total, x, summand);
   }
-  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                      const std::optional<RowWeights>& weights) final {
     report({"cross_entropy", {losses, weights ? logits : Tensor{}}, {logits}}, &Backend::cross_entropy, losses, logits,
-           targets, vocab_size, weights);
+           targets, vocabulary, weights);
   }
   void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) final {
     report({"argmax", {token}, {logits}}, &Backend::argmax, token, logits, penalties);

@@ -6,8 +6,8 @@
 
 namespace finetune {
 
-// Whether an operation replaces its output or adds to it. Only fp32 outputs are added to, except by `matmul` and
-// `copy_rounded`.
+// Whether an operation replaces its output or adds to it. Only fp32 outputs are added to, except by `matmul`, `copy`
+// and `copy_rounded`.
 enum class Write { replace, add };
 
 // Picks a row of a table for each token. The table may be a slice: it then holds the rows from `first_row` on, and
@@ -46,6 +46,10 @@ struct Norm {
   Tensor bias;  // optional
   float epsilon = 0;
   NormKind kind = NormKind::layer;
+  float weight_offset = 0;  // is added to the weight
+  // The forward pass alone reads these, and both are optional.
+  Tensor row_scales = {};  // dense: what each row was multiplied by, which the epsilon then follows
+  Tensor residual = {};    // fp32: is added to the output
 };
 
 // Where a norm's backward pass adds its parameters' gradients; absent when they are frozen.
@@ -61,8 +65,8 @@ struct BranchGradient {
   float scale = 1;
 };
 
-// What a norm's backward pass can write on the way, for the GEMMs that follow it. Both are optional, and are typed like
-// the gradient of the norm's output. One of them may be that gradient.
+// What a norm's backward pass can write on the way, for the GEMMs that follow it. Both are optional, and `out` is typed
+// like the gradient of the norm's output. One of them may be that gradient.
 struct NormByproducts {
   Tensor out;  // of the forward pass
   BranchGradient branch = {};
@@ -84,7 +88,23 @@ struct Biased {
   Tensor bias = {};
 };
 
-enum class Activation { gelu_tanh, gelu_erf, relu };
+enum class Activation { gelu_tanh, gelu_erf, relu, silu, sigmoid };
+
+// A gated linear unit: activation(gate) * up.
+struct Gating {
+  Activation activation = Activation::silu;
+  // Optional, dense fp32, and written by the forward pass. Each row of the product is multiplied by its `row_scale`,
+  // which keeps a product of two large factors within fp16 and loses no bit.
+  Tensor row_scales = {};
+};
+
+// The largest power of two, up to 1, that brings `largest` below 64. A row that was scaled any less would have a
+// gradient too small for fp16.
+FINETUNE_HOST_DEVICE constexpr float row_scale(float largest) {
+  float scale = 1;
+  while (scale * largest >= 64 && scale > 0x1p-40F) scale /= 2;
+  return scale;
+}
 
 // All that happens to a token's queries, keys and values between their projection and attention. Each step is optional,
 // and the vectors are fp32.
@@ -97,9 +117,12 @@ struct Rope {
   Tensor query_weight = {};
   Tensor key_weight = {};
   float epsilon = 0;
-  // Last, in those heads, elements j and j + head_size / 2 rotate as a pair by the j-th angle.
-  Tensor table = {};      // fp32 [positions, head_size]: a position's cosines, then its sines
-  Tensor positions = {};  // int32, one per token
+  // Then, in those heads, elements j and j + table.cols / 2 rotate as a pair by the j-th angle, and the rest stay.
+  Tensor table = {};        // fp32: a position's cosines, then its sines. A row's length is one that a head may have
+  Tensor positions = {};    // int32, one per token
+  float weight_offset = 0;  // is added to the norms' weights
+  // Last, the queries are multiplied by their position's.
+  Tensor query_scales = {};
 };
 
 // Absent when the weights are absent or frozen.
@@ -134,6 +157,13 @@ struct AttentionGradients {
 };
 
 enum class Summand { values, squares };
+
+// The first `size` columns of a matrix of logits. Unless `softcap` is 0, each counts as softcap * tanh(logit /
+// softcap).
+struct LogitColumns {
+  int64_t size = 0;
+  float softcap = 0;
+};
 
 // Row t has the weight scale * each[t].
 struct RowWeights {

@@ -6,19 +6,17 @@
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "export/gguf_recurrent.hpp"
+#include "export/gguf_rope.hpp"
 
 namespace finetune {
 namespace {
-
-bool has_llama3_rope(const ModelSpec& spec) { return spec.rope() && spec.rope()->scaling.low_frequency_factor != 0; }
 
 void check_expressible(const ModelSpec& spec, std::string_view model_name) {
   if (spec.gguf.architecture.empty()) {
     throw InputError("{}: {} has no GGUF architecture, so llama.cpp and Ollama cannot run it; use --format hf",
                      model_name, spec.family);
   }
-  const std::string option =
-      has_llama3_rope(spec) && !spec.gguf.llama3_rope ? "rope_type llama3" : spec.gguf.unsupported;
+  const std::string option = spec.gguf.unsupported.empty() ? unsupported_rope(spec) : spec.gguf.unsupported;
   if (!option.empty()) {
     throw InputError("{}: llama.cpp cannot run {} with {}; use --format hf", model_name, spec.family, option);
   }
@@ -31,7 +29,7 @@ void check_expressible(const ModelSpec& spec, std::string_view model_name) {
 int64_t faithful_context(const ModelSpec& spec) {
   int64_t context = spec.max_positions;
   for (const LayerSpec& layer : spec.layers) {
-    if (layer.attention.window > 0) context = std::min(context, layer.attention.window);
+    if (layer.attention.window > 0 && !spec.gguf.has_window) context = std::min(context, layer.attention.window);
   }
   if (context == spec.max_positions) return context;
   log::warning(
@@ -39,6 +37,16 @@ int64_t faithful_context(const ModelSpec& spec) {
       "changes nothing",
       spec.family, format_count(context));
   return context;
+}
+
+// One number if every layer has the same, and otherwise a list.
+void add_for_each_layer(GgufMetadata& metadata, const std::string& key, const ModelSpec& spec,
+                        int64_t (*size_of_layer)(const LayerSpec&)) {
+  std::vector<int32_t> sizes;
+  sizes.reserve(spec.layers.size());
+  for (const LayerSpec& layer : spec.layers) sizes.push_back(narrow<int32_t>(size_of_layer(layer)));
+  if (std::ranges::count(sizes, sizes.front()) == spec.num_layers()) return metadata.add_count(key, sizes.front());
+  metadata.add_list(key, sizes);
 }
 
 class TensorList {
@@ -62,6 +70,16 @@ class TensorList {
     }
   }
 
+  // llama.cpp multiplies by the stored weight, so the offset goes into it.
+  void add_norm(const std::string& ours, const std::string& theirs, const NormSpec& norm) {
+    const size_t before = sources_.size();
+    add(ours, theirs);
+    if (norm.weight_offset == 0 || sources_.size() == before) return;
+    sources_[before].rewrite = [offset = norm.weight_offset](std::span<float> weights) {
+      for (float& weight : weights) weight += offset;
+    };
+  }
+
   void add_block(int64_t index) {
     const ModelSpec& spec = model_.spec;
     const ModuleNames& names = spec.names;
@@ -69,15 +87,19 @@ class TensorList {
       add(fmt::format("{}.{}", spec.block_name(index), name.hf), fmt::format("blk.{}.{}", index, name.gguf),
           rearrangement);
     };
+    const auto add_block_norm = [&](const ModuleName& name) {
+      add_norm(fmt::format("{}.{}", spec.block_name(index), name.hf), fmt::format("blk.{}.{}", index, name.gguf),
+               spec.layers[index].norm);
+    };
     const Rearrangement linear = spec.input_major ? Rearrangement::transposed : Rearrangement::none;
-    add_module(names.attention.norm);
+    add_block_norm(names.attention.norm);
     for (const ModuleName& name : names.attention.inputs) {
       // The last is that of the values.
       const bool rotated = spec.gguf.interleaved_rope && &name != &names.attention.inputs.back();
       add_module(name, rotated ? Rearrangement::heads_interleaved : linear);
     }
-    add_module(names.query_norm);
-    add_module(names.key_norm);
+    add_block_norm(names.query_norm);
+    add_block_norm(names.key_norm);
     add_module(names.attention.output, linear);
     if (spec.layers[index].recurrent) {
       const RecurrentNames& mixer = names.recurrent;
@@ -85,9 +107,16 @@ class TensorList {
       for (const ModuleName& name : {mixer.convolution, mixer.output_norm, mixer.output}) add_module(name);
       lay_out_recurrent_mixer(sources_, spec, index);
     }
-    add_module(names.feed_forward.norm);
-    for (const ModuleName& name : names.feed_forward.inputs) add_module(name, linear);
-    add_module(names.feed_forward.output, linear);
+    add_block_norm(names.attention.output_norm);
+    for (const SublayerNames* branch : {&names.feed_forward, &names.per_layer.branch}) {
+      add_block_norm(branch->norm);
+      for (const ModuleName& name : branch->inputs) add_module(name, linear);
+      add_module(branch->output, linear);
+      add_block_norm(branch->output_norm);
+    }
+    if (!spec.layers[index].stream_scalar) return;
+    sources_.push_back({{fmt::format("blk.{}.{}.weight", index, names.stream_scalar.gguf), {1}},
+                        fmt::format("{}.{}", spec.block_name(index), names.stream_scalar.hf)});
   }
 
   std::vector<GgufSource> take() { return std::move(sources_); }
@@ -98,32 +127,26 @@ class TensorList {
   std::vector<GgufSource> sources_;
 };
 
-// llama.cpp divides each plain frequency by one of these.
-GgufSource frequency_divisors(const RopeSpec& rope, int64_t head_size) {
-  const std::vector<double> plain = RopeSpec{rope.theta}.frequencies(head_size);
-  const std::vector<double> scaled = rope.frequencies(head_size);
-  GgufSource source{.tensor = {"rope_freqs.weight", {std::ssize(plain)}}};
-  for (size_t i = 0; i < plain.size(); ++i) source.computed.push_back(static_cast<float>(plain[i] / scaled[i]));
-  return source;
-}
-
 }  // namespace
 
 void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::string_view model_name) {
   check_expressible(spec, model_name);
   const std::string& architecture = spec.gguf.architecture;
-  // These architectures have one set of sizes for all their layers.
   const NormSpec& norm = spec.layers.front().norm;
-  const AttentionSpec& attention = spec.layers.front().attention;
-  const FeedForwardSpec& feed_forward = spec.layers.front().feed_forward;
+  const AttentionSpec& attention = main_attention(spec);
   const auto key = [&](std::string_view name) { return fmt::format("{}.{}", architecture, name); };
   metadata.add_text("general.architecture", architecture);
   metadata.add_count(key("vocab_size"), spec.vocab_size);
   metadata.add_count(key("context_length"), faithful_context(spec));
   metadata.add_count(key("embedding_length"), spec.hidden_size);
-  metadata.add_count(key("feed_forward_length"), feed_forward.intermediate_size);
+  add_for_each_layer(metadata, key("feed_forward_length"), spec,
+                     [](const LayerSpec& layer) { return layer.feed_forward.intermediate_size; });
   metadata.add_count(key("block_count"), spec.num_layers());
   metadata.add_count(key("attention.head_count"), attention.heads);
+  // llama.cpp knows a convolution by its having no key heads.
+  add_for_each_layer(metadata, key("attention.head_count_kv"), spec, [](const LayerSpec& layer) {
+    return layer.recurrent_as<ConvolutionSpec>() != nullptr ? 0 : layer.attention.kv_heads;
+  });
   add_mixer_hyperparameters(metadata, spec);
   metadata.add_count(key("attention.key_length"), attention.head_size);
   metadata.add_count(key("attention.value_length"), attention.head_size);
@@ -131,27 +154,24 @@ void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::str
       key(norm.kind == NormKind::layer ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon"),
       norm.epsilon);
   for (const auto& [name, number] : spec.gguf.numbers) metadata.add_number(key(name), number);
-  const std::optional<RopeSpec> rope = spec.rope();
-  if (!rope) return;
-  metadata.add_count(key("rope.dimension_count"), attention.head_size);
-  metadata.add_number(key("rope.freq_base"), rope->theta);
-  if (rope->scaling.factor == 1 || has_llama3_rope(spec)) return;
-  metadata.add_text(key("rope.scaling.type"), "linear");
-  metadata.add_number(key("rope.scaling.factor"), rope->scaling.factor);
+  for (const auto& [name, count] : spec.gguf.counts) metadata.add_count(key(name), count);
+  for (const auto& [name, list] : spec.gguf.lists) metadata.add_list(key(name), list);
+  add_rope_hyperparameters(metadata, spec);
 }
 
 std::vector<GgufSource> gguf_tensors(const Architecture& model, GgufType type) {
   const ModelSpec& spec = model.spec;
   const ModuleNames& names = spec.names;
   TensorList list(model, type);
-  for (const ModuleName& name : {names.embedding, names.positions}) list.add(names.base + name.hf, name.gguf);
+  for (const ModuleName& name :
+       {names.embedding, names.positions, names.per_layer.embedding, names.per_layer.projection, names.per_layer.norm})
+    list.add(names.base + name.hf, name.gguf);
   for (int64_t index = 0; index < spec.num_layers(); ++index) list.add_block(index);
-  list.add(names.base + names.final_norm.hf, names.final_norm.gguf);
+  list.add_norm(names.base + names.final_norm.hf, names.final_norm.gguf, spec.final_norm);
   list.add(names.head.hf, names.head.gguf);
   std::vector<GgufSource> sources = list.take();
   expect(sources.size() == model.shapes.size(), "every tensor has a name in GGUF");
-  if (has_llama3_rope(spec))
-    sources.push_back(frequency_divisors(*spec.rope(), spec.layers.front().attention.head_size));
+  std::ranges::move(rope_tensors(spec), std::back_inserter(sources));
   return sources;
 }
 

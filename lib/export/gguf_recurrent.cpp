@@ -37,20 +37,12 @@ void add_delta_net_sizes(GgufMetadata& metadata, const ModelSpec& spec, const De
 }  // namespace
 
 void add_mixer_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec) {
-  const std::string& architecture = spec.gguf.architecture;
-  const std::string kv_heads = architecture + ".attention.head_count_kv";
-  const auto found =
-      std::ranges::find_if(spec.layers, [](const LayerSpec& layer) { return layer.recurrent.has_value(); });
-  const LayerSpec& layer = found != spec.layers.end() ? *found : spec.layers.front();
-  if (const auto* convolution = layer.recurrent_as<ConvolutionSpec>()) {
-    std::vector<int32_t> counts;
-    for (const LayerSpec& each : spec.layers)
-      counts.push_back(each.recurrent ? 0 : narrow<int32_t>(each.attention.kv_heads));
-    metadata.add_list(kv_heads, counts);
-    return metadata.add_count(architecture + ".shortconv.l_cache", convolution->taps);
-  }
-  metadata.add_count(kv_heads, layer.attention.kv_heads);
-  if (const auto* delta_net = layer.recurrent_as<DeltaNetSpec>()) add_delta_net_sizes(metadata, spec, *delta_net);
+  const auto layer =
+      std::ranges::find_if(spec.layers, [](const LayerSpec& each) { return each.recurrent.has_value(); });
+  if (layer == spec.layers.end()) return;
+  if (const auto* convolution = layer->recurrent_as<ConvolutionSpec>())
+    metadata.add_count(spec.gguf.architecture + ".shortconv.l_cache", convolution->taps);
+  if (const auto* delta_net = layer->recurrent_as<DeltaNetSpec>()) add_delta_net_sizes(metadata, spec, *delta_net);
 }
 
 void lay_out_recurrent_mixer(std::vector<GgufSource>& sources, const ModelSpec& spec, int64_t index) {

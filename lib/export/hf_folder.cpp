@@ -30,9 +30,10 @@ void export_hf_folder(const ExportRequest& request) {
   ChosenModel chosen(request.choice);
   MergedWeights weights(chosen);
   const auto dtype_of = [&](const std::string& name) { return dtype.value_or(weights.stored_dtype(name)); };
-  const FolderContents contents(weights.model(), chosen, dtype_of, text_format_of(chosen, std::nullopt));
+  const FolderContents contents(weights.model(), chosen, weights.base(), dtype_of,
+                                text_format_of(chosen, std::nullopt));
 
-  const int64_t bytes = contents.bytes() + kHeaderBytesPerTensor * std::ssize(contents.tensors);
+  const int64_t bytes = contents.bytes() + kHeaderBytesPerTensor * std::ssize(contents.stored_tensors());
   const StagedOutput staged(output, bytes);
   fs::create_directory(staged.draft_of(output));
   FolderWriter writer(staged.draft_of(output), contents);

@@ -7,7 +7,6 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "cpu/open.hpp"
-#include "model/weights/model_weights.hpp"
 
 namespace finetune {
 namespace {

@@ -7,6 +7,7 @@
 #include "backend/backend.hpp"
 #include "model/architecture.hpp"
 #include "model/weights/chosen_model.hpp"
+#include "model/weights/model_weights.hpp"
 
 namespace finetune {
 
@@ -19,6 +20,7 @@ class MergedWeights {
 
   // It has no adapters, and a head that was adapted is not tied.
   const Architecture& model() const { return model_; }
+  const std::shared_ptr<ModelWeights>& base() const { return base_; }
   DType stored_dtype(const std::string& name) const { return base_->describe(name).dtype; }
 
   // Passes the whole tensor to `take` in order, in pieces of whole multiples of `rows_together` rows. A vector's rows
@@ -38,7 +40,7 @@ class MergedWeights {
 
   Adapter* adapter_;
   Architecture model_;
-  std::unique_ptr<WeightReader> base_;
+  std::shared_ptr<ModelWeights> base_;
   std::unique_ptr<Backend> cpu_;
   std::set<std::string> in_nf4_;
   int64_t elements_;

@@ -15,6 +15,16 @@ struct VocabularySlice {
   GroupId group() const { return weight().group; }
 };
 
+using EmbeddingTable = std::vector<VocabularySlice>;
+
+// A token's values for each block: its row of `table`, plus the normed projection of its embedding.
+struct PerLayerEmbedding {
+  EmbeddingTable table;
+  GroupId group = kNoGroup;  // of the projection
+  Linear projection;
+  NormLayer norm;
+};
+
 struct Architecture : ParameterLayout {
   // `length` is the most tokens a row will have. With adapters, everything else is frozen.
   Architecture(ModelSpec model_spec, int64_t length, LoraSpec lora_spec = {});
@@ -25,8 +35,9 @@ struct Architecture : ParameterLayout {
   LoraSpec lora;
   int64_t padded_vocab_size = 0;
 
-  std::vector<VocabularySlice> embedding;
+  EmbeddingTable embedding;
   Parameter position_embedding;  // optional
+  std::optional<PerLayerEmbedding> per_layer;
   std::vector<Block> blocks;
   NormLayer final_norm;
   std::vector<VocabularySlice> head;  // shares the embedding's groups when tied

@@ -13,7 +13,7 @@ std::vector<TensorPart> ParameterGroup::parts_within(int64_t first, int64_t coun
     const int64_t end = std::min(first + count, part.offset + part.count);
     if (begin >= end) continue;
     pieces.push_back(
-        {part.name, part.first + begin - part.offset, begin, end - begin, part.fill, part.spread, part.frequencies});
+        {part.name, part.first + begin - part.offset, begin, end - begin, part.fill, part.spread, part.formula});
   }
   return pieces;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
 #include <vector>
@@ -26,7 +27,7 @@ enum class GroupKind {
 };
 
 // How a part starts when it is not read from a file.
-enum class Fill { zeros, ones, normal, uniform, sinusoids, rope };
+enum class Fill { zeros, ones, normal, uniform, formula };
 
 // A run of a tensor's elements inside a group. Whatever no part covers is padding, and stays zero.
 struct TensorPart {
@@ -35,8 +36,8 @@ struct TensorPart {
   int64_t offset = 0;  // in the group
   int64_t count = 0;
   Fill fill = Fill::zeros;
-  float spread = 0;                      // a normal fill's deviation, or a uniform one's bound
-  std::vector<double> frequencies = {};  // of sinusoids or RoPE
+  float spread = 0;  // a normal fill's deviation, or a uniform one's bound
+  std::function<double(int64_t element)> formula = {};
 };
 
 struct ParameterGroup {
@@ -76,6 +77,8 @@ struct LinearShape {
   std::string module;  // in full
   int64_t inputs = 0;
   int64_t outputs = 0;
+  // Unless it is 0, the outputs alternate in runs of so many. The layer has the second of each two, and then the first.
+  int64_t alternating = 0;
 };
 
 struct ParameterLayout {

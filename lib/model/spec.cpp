@@ -1,32 +1,8 @@
 #include "model/spec.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <numbers>
-
 #include "core/error.hpp"
 
 namespace finetune {
-
-std::vector<double> inverse_frequencies(double base, int64_t size) {
-  std::vector<double> frequencies;
-  for (int64_t element = 0; element < size; element += 2) {
-    frequencies.push_back(std::pow(base, -static_cast<double>(element) / static_cast<double>(size)));
-  }
-  return frequencies;
-}
-
-std::vector<double> RopeSpec::frequencies(int64_t head_size) const {
-  const auto& [factor, low, high, original_context] = scaling;
-  std::vector<double> scaled = inverse_frequencies(theta, head_size);
-  for (double& frequency : scaled) {
-    // A pair that turns `high` times within the original context keeps its pace, and one under `low` is fully slowed.
-    const double turns = static_cast<double>(original_context) * frequency / (2 * std::numbers::pi);
-    const double kept = low > 0 ? std::clamp((turns - low) / (high - low), 0.0, 1.0) : 0;
-    frequency *= kept + (1 - kept) / factor;
-  }
-  return scaled;
-}
 
 std::optional<RopeSpec> ModelSpec::rope() const {
   for (const LayerSpec& layer : layers) {
@@ -47,6 +23,13 @@ void check_runs_on(const ModelSpec& spec, const DeviceInfo& device) {
       throw InputError(
           "the model's head size is {}, and the CUDA kernels take multiples of {} up to {}; set the device to \"cpu\"",
           size, kCudaHeadSizeMultiple, kCudaMaxHeadSize);
+    }
+    const std::optional<RopeSpec>& rope = layer.attention.rope;
+    if (device.kind == DeviceKind::cuda && rope && rope->size % kCudaHeadSizeMultiple != 0) {
+      throw InputError(
+          "the model's RoPE turns {} elements of a head, and the CUDA kernels take multiples of {}; set the device to "
+          "\"cpu\"",
+          rope->size, kCudaHeadSizeMultiple);
     }
   }
 }

@@ -9,29 +9,15 @@
 
 #include "backend/device.hpp"
 #include "backend/operands.hpp"
+#include "model/rope_spec.hpp"
 #include "tokenizer/tokenizer.hpp"
 
 namespace finetune {
 
-// Llama 3.1 slows the low frequencies down, to reach past the context that it was first trained with.
-struct RopeScaling {
-  double factor = 1;
-  double low_frequency_factor = 0;  // 0 when every frequency is slowed alike
-  double high_frequency_factor = 0;
-  int64_t original_context = 0;
-};
-
-struct RopeSpec {
-  double theta = 0;
-  RopeScaling scaling;
-
-  // The angle, in radians for each position, of each of a head's head_size / 2 pairs.
-  std::vector<double> frequencies(int64_t head_size) const;
-};
-
 struct NormSpec {
   NormKind kind = NormKind::layer;
   float epsilon = 0;
+  float weight_offset = 0;  // Gemma multiplies by one plus the stored weight
 };
 
 struct AttentionSpec {
@@ -45,6 +31,14 @@ struct AttentionSpec {
   bool qkv_bias = false;
   bool output_bias = false;
   bool dropout = true;  // on the probabilities
+  float softcap = 0;    // of the scaled scores; 0 for none
+  // The queries' projection also gives, after each head, a gate whose sigmoid multiplies that head's output.
+  bool output_gate = false;
+  bool value_norm = false;       // like `qk_norm`, but with no weight
+  bool values_are_keys = false;  // they have no projection, and are the keys before their norm
+  // A layer may take the keys and values of an earlier one, which then shares them.
+  std::optional<int64_t> kv_source = {};
+  bool shares_kv = false;
 
   int64_t query_size() const { return heads * head_size; }
   int64_t key_size() const { return kv_heads * head_size; }
@@ -75,8 +69,8 @@ using RecurrentSpec = std::variant<ConvolutionSpec, DeltaNetSpec>;
 
 struct FeedForwardSpec {
   int64_t intermediate_size = 0;
-  bool gated = false;                             // SwiGLU
-  Activation activation = Activation::gelu_tanh;  // unless gated
+  bool gated = false;
+  Activation activation = Activation::gelu_tanh;
   bool bias = false;
 };
 
@@ -85,7 +79,9 @@ struct LayerSpec {
   NormSpec norm;  // before each of these two
   AttentionSpec attention;
   FeedForwardSpec feed_forward;
-  float residual_scale = 1;  // of what each adds to the residual stream
+  float residual_scale = 1;    // of what each adds to the residual stream
+  bool output_norms = false;   // each also has a `norm` on what it adds
+  bool stream_scalar = false;  // a stored number multiplies the block's whole output; needs `output_norms`
   // Takes the place of attention. `attention` then only repeats the sizes that the model's other layers have.
   std::optional<RecurrentSpec> recurrent = {};
 
@@ -106,6 +102,14 @@ struct SublayerNames {
   // The files store either one fused tensor, or one for each of q, k and v, or of gate and up.
   std::vector<ModuleName> inputs;
   ModuleName output;
+  ModuleName output_norm = {};
+};
+
+struct PerLayerNames {
+  ModuleName embedding;
+  ModuleName projection;
+  ModuleName norm;
+  SublayerNames branch;  // within a block
 };
 
 // Its input norm has the name of attention's.
@@ -131,15 +135,26 @@ struct ModuleNames {
   ModuleName final_norm;
   ModuleName head;
   RecurrentNames recurrent = {};  // within a block
+  ModuleName stream_scalar = {};  // within a block; a tensor's whole name in transformers
+  PerLayerNames per_layer = {};
+  // What else `base` may be in a multimodal model's files, which keep the names of older versions of transformers.
+  std::vector<std::string> other_bases = {};
+  // A stored tensor whose name holds one of these is not the text model's, and is copied through unchanged.
+  std::vector<std::string> carried = {};
 };
 
 // What else llama.cpp needs to know of the family.
 struct GgufSpec {
   std::string architecture;       // empty if llama.cpp has none
   bool interleaved_rope = false;  // it rotates neighbouring elements, where transformers pairs the two halves of a head
-  bool llama3_rope = false;       // it takes a divisor for each of RoPE's frequencies
-  std::map<std::string, double> numbers;  // hyperparameters that only this architecture has
-  std::string unsupported;                // an option of this model that the architecture has no place for
+  bool rope_divisors = false;     // it takes a divisor for each of RoPE's frequencies
+  bool longrope = false;          // it takes two lists of those
+  bool has_window = false;        // it gives the layers the windows that they have here
+  // Hyperparameters that only this architecture has.
+  std::map<std::string, double> numbers = {};
+  std::map<std::string, int64_t> counts = {};
+  std::map<std::string, std::vector<int32_t>> lists = {};
+  std::string unsupported = {};  // an option of this model that the architecture has no place for
 };
 
 // What is added to the token's embedding. RoPE belongs to the layers.
@@ -163,6 +178,9 @@ struct ModelSpec {
   bool tied_head = true;
   bool head_bias = false;
   float logit_scale = 1;
+  float logit_softcap = 0;
+  // Gemma 4 gives each block this many more values for a token, which a third branch lets in. Needs `output_norms`.
+  int64_t per_layer_size = 0;
 
   bool input_major = false;    // the blocks' weights are stored [in, out], as GPT-2's Conv1D has them
   bool control_codes = false;  // every window starts with a code token
@@ -175,6 +193,7 @@ struct ModelSpec {
   int64_t num_layers() const { return std::ssize(layers); }
   // That of the first layer that has any.
   std::optional<RopeSpec> rope() const;
+  bool is_multimodal() const { return !names.other_bases.empty(); }
   // Such as "model.layers.3".
   std::string block_name(int64_t index) const { return names.base + names.block + std::to_string(index); }
   std::string embedding_name() const { return names.base + names.embedding.hf + ".weight"; }
@@ -182,9 +201,6 @@ struct ModelSpec {
   std::string typical_matrix() const { return block_name(0) + "." + names.feed_forward.inputs.back().hf + ".weight"; }
   int64_t default_length() const { return std::min<int64_t>(trained_length, 1024); }
 };
-
-// base^(-2j / size) for each pair j of `size` elements.
-std::vector<double> inverse_frequencies(double base, int64_t size);
 
 // These throw an InputError. `setting` is the key or flag that the length came from.
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device);

@@ -7,6 +7,7 @@
 #include "model/layers/embedding.hpp"
 #include "model/layers/head.hpp"
 #include "model/layers/input_stash.hpp"
+#include "model/layers/side_inputs.hpp"
 
 namespace finetune {
 
@@ -15,12 +16,13 @@ struct Transformer::Training {
   const BackwardOptions& options;
   Tensor loss_sum;
   StreamGradient gradient;
+  std::optional<SideInputs> sides = {};  // once the tokens are embedded
 
   // Layer 0 is the embedding, and the blocks follow.
   Dropout dropout(int64_t layer) const {
     return {options.dropout, derive_key(options.dropout_key, static_cast<uint64_t>(layer)), tokens.slots};
   }
-  LayerInputs inputs_of(int64_t block) const { return {tokens, dropout(block + 1)}; }
+  LayerInputs inputs_of(int64_t block) const { return sides->inputs_of(block, dropout(block + 1)); }
   // Of the last branch before block `index`, if there is one.
   BranchGradient branch_before(const Architecture& model, int64_t index) const {
     if (index == 0) return {};
@@ -62,11 +64,13 @@ void Transformer::run_block(int64_t index, const LayerInputs& inputs, Tensor out
 Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums) const {
   begin_pass({.scoring_slices = head_slices});
   const Tensor x = embed(pass_, model_, tokens, {});
+  const SideInputs sides(pass_, model_, tokens, x, cache != nullptr ? PassKind::generating : PassKind::scoring);
   if (sums) pass_.device.add_sum(sums.slice_cols(0, 1), x, Summand::values);
   for (int64_t index = 0; index < model_.spec.num_layers(); ++index) {
-    LayerInputs inputs{tokens};
+    LayerInputs inputs = sides.inputs_of(index);
+    const int64_t owner = model_.spec.layers[index].attention.kv_source.value_or(index);
     if (cache != nullptr) {
-      inputs.cache = cache->blocks[index].slice_rows(0, cache->length);
+      inputs.cache = cache->blocks[owner].slice_rows(0, cache->length);
       inputs.state = cache->states[index];
     }
     run_block(index, inputs, x, x);
@@ -116,7 +120,7 @@ void Transformer::train_head(Tensor x, const Training& training) const {
              .weights = {training.options.loss_scale, each}});
   // For every other branch, a norm's backward pass does this on the way.
   const BranchGradient last = training.branch_before(model_, model_.spec.num_layers());
-  pass_.device.dropout(last.values, {training.gradient.stream}, {}, last.dropout, last.scale);
+  if (last.values) pass_.device.dropout(last.values, {training.gradient.stream}, {}, last.dropout, last.scale);
 }
 
 void Transformer::recompute_and_go_back(int64_t index, Tensor x, const Training& training) const {
@@ -178,17 +182,19 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
   const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/true);
   const int64_t width = model_.spec.hidden_size;
-  const Training training{
+  Training training{
       tokens, options, loss_sum, {pass_.floats(tokens.count(), width), pass_.operands(tokens.count(), width)}};
   pass_.device.zero(training.gradient.stream);
   const int64_t slices = count_head_slices(tokens, slice_tokens_);
   begin_pass({.scoring_slices = options.weights.needs_scores ? slices : 0, .training_slices = slices});
   const Tensor x = embed(pass_, model_, tokens, training.dropout(0));
+  training.sides.emplace(pass_, model_, tokens, x, PassKind::training);
   if (options.offloaded_inputs > 0) {
     train_offloaded(x, training);
   } else {
     train_from(0, x, training);
   }
+  training.sides->backward(training.gradient.stream);
   pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors);
   embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient.stream);
 }
@@ -211,9 +217,12 @@ std::string Transformer::first_overflow(Tensor sums) const {
 }
 
 void Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const {
+  // LongRoPE turns every key differently once the text is long.
+  const std::optional<RopeSpec> rope = model_.spec.rope();
+  const bool stale = rope && rope->is_long(std::ssize(cache.text)) != rope->is_long(kept + std::ssize(ids));
   cache.text.resize(static_cast<size_t>(kept));
   cache.text.insert(cache.text.end(), ids.begin(), ids.end());
-  cache.rewind(pass_.device, kept);
+  cache.rewind(pass_.device, stale ? 0 : kept);
   const Arena::Scope scope(pass_.arena);
   const Tensor sums = take_stream_sums();
   while (cache.length < std::ssize(cache.text)) {
@@ -239,6 +248,7 @@ Tensor Transformer::append_chunk(KvCache& cache, int64_t head_slices, Tensor sum
   TokenBatch batch;
   batch.add_row(std::span(cache.text).subspan(static_cast<size_t>(cache.length), static_cast<size_t>(count)), {}, 0);
   for (int32_t& position : batch.positions) position += narrow<int32_t>(cache.length);
+  batch.text_length = std::ssize(cache.text);
   cache.length += count;
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
   return forward(tokens, head_slices, &cache, sums).slice_rows(count - 1, 1);

@@ -81,12 +81,11 @@ Output reserve_output(History history, Job& job, const Corpus& corpus, const Ori
   if (!writes_files(team)) return {.checkpointer = {job, team, std::nullopt, 0, history.started, resumed}};
 
   FolderContents result = result_contents(job, corpus, origin.initial, precision);
-  FolderContents saved = checkpoint_contents(job, corpus, precision);
+  FolderContents saved = checkpoint_contents(job, corpus, origin.initial, precision);
   if (!team.leads())
     return {std::nullopt, std::move(result), {job, team, std::move(saved), 0, history.started, resumed}};
 
-  const DiskNeeds needs =
-      DiskNeeds::of(job, precision, result.bytes(), result.small_file_bytes(), corpus.total_steps());
+  const DiskNeeds needs = DiskNeeds::of(job, precision, result.bytes(), result.untrained_bytes(), corpus.total_steps());
   const CheckpointFolder checkpoints(config.output);
   // New checkpoints take the place of old ones.
   const int64_t room = free_disk_bytes(config.output) + (needs.keep > 0 ? checkpoints.replaceable_bytes() : 0);

@@ -30,7 +30,8 @@ bool use_same_kernels(const LayerSpec& a, const LayerSpec& b) {
   const auto choices = [](const LayerSpec& layer) {
     const AttentionSpec& attention = layer.attention;
     return std::tuple(attention.head_size, attention.window > 0, attention.rope.has_value(),
-                      attention.qk_norm.has_value(), layer.feed_forward.gated, layer.recurrent.has_value());
+                      attention.qk_norm.has_value(), attention.shares_kv, attention.kv_source.has_value(),
+                      layer.feed_forward.gated, layer.recurrent.has_value());
   };
   return choices(a) == choices(b);
 }
@@ -47,6 +48,12 @@ ModelSpec shrink(const ModelSpec& real, int64_t tokens) {
   for (LayerSpec layer : real.layers) {
     if (std::ranges::any_of(spec.layers, [&](const LayerSpec& kept) { return use_same_kernels(kept, layer); }))
       continue;
+    if (layer.attention.kv_source) {
+      const auto is_source = [&](const LayerSpec& kept) {
+        return use_same_kernels(kept, real.layers[*layer.attention.kv_source]);
+      };
+      layer.attention.kv_source = std::ranges::find_if(spec.layers, is_source) - spec.layers.begin();
+    }
     layer.attention.heads = layer.attention.heads > layer.attention.kv_heads ? 2 : 1;
     layer.attention.kv_heads = 1;
     if (layer.attention.window > 0) layer.attention.window = kWindow;

@@ -8,7 +8,7 @@ from harness import ROOT
 from llama_cpp import llama_cpp
 from runs import generate
 from tiny_adapters import write_adapter
-from tiny_llamas import CHAT_TEMPLATE
+from tiny_llamas import CHAT_TEMPLATE, YARN
 
 pytestmark = pytest.mark.full
 
@@ -27,6 +27,18 @@ TINY = {
     "qwen3": ("qwen3", "qwen2", CHAT_TEMPLATE, dict(head_dim=32)),
     "smollm3": ("smollm3", "llama3", CHAT_TEMPLATE, {}),
     "granite": ("granite", "llama3", None, {}),
+    "qwen3-yarn": ("qwen3", "qwen2", None, dict(head_dim=32, rope_scaling=YARN | {"attention_factor": 1.3})),
+    "ministral3": ("ministral3", "llama3", None, {}),
+    # llama.cpp takes LongRoPE's long factors whenever its context is longer than the original one.
+    "phi3": (
+        "phi3",
+        "llama2",
+        None,
+        dict(num_attention_heads=2, sliding_window=None, original_max_position_embeddings=2),
+    ),
+    "gemma2": ("gemma2", "gemma", None, dict(query_pre_attn_scalar=16)),
+    "gemma3": ("gemma3", "gemma", None, dict(query_pre_attn_scalar=24, sliding_window_pattern=6, num_hidden_layers=7)),
+    "gemma4": ("gemma4", "gemma", None, dict(vocab_size_per_layer_input=560)),
     "lfm2": ("lfm2", "llama3", CHAT_TEMPLATE, dict(conv_bias=False)),
 }
 
@@ -57,11 +69,13 @@ def assert_same_continuation(finetune, server, model, *flags, tolerance=1e-4):
 def test_each_family_at_f32_with_an_adapter(finetune, tmp_path, name):
     family, form, template, options = TINY[name]
     model, adapter = model_with_tokenizer(tmp_path / "model", family, form, template, **options), tmp_path / "adapter"
-    write_adapter(adapter, model, dict(rank=3, alpha=5, targets=["q_proj", "k_proj", "down_proj"]))
+    write_adapter(adapter, model, dict(rank=3, alpha=5, targets=["q_proj", "k_proj", "qkv_proj", "down_proj"]))
     export(finetune, model, tmp_path / "out.gguf", "--adapter", adapter)
     with llama_cpp(tmp_path / "out.gguf") as server:
         assert_same_tokens(finetune, server, model, tmp_path, TEXT + "<think>a<|im_end|><|eot_id|>b")
-        assert_same_continuation(finetune, server, model, "--adapter", adapter)
+        # llama.cpp looks GELU up in a table of fp16 values.
+        tolerance = 1e-2 if family.startswith("gemma") else 1e-4
+        assert_same_continuation(finetune, server, model, "--adapter", adapter, tolerance=tolerance)
 
 
 # The names of the model and of the split, and text with the form's own tokens.

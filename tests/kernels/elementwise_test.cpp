@@ -127,6 +127,18 @@ TEST_CASE("copy converts between any two dtypes, rounding to nearest", "[element
   CHECK(faults(shape.layout, copying(in, from, to), {rounded_to(to, in)}) == kNone);
 }
 
+TEST_CASE("copy adds to a 16-bit output", "[elementwise]") {
+  CHOOSE(dtype, DType::f16, DType::bf16);
+  const Matrix in = random_matrix(1, 5, 37);
+  const Matrix before = random_matrix(2, 5, 37, dtype);
+  const Run run = [&](Bench& bench) {
+    const Tensor out = bench.place(before, dtype);
+    bench->copy(out, bench.place(in), Write::add);
+    return Outputs{out};
+  };
+  CHECK(faults(Layout::padded, run, {stored_as(dtype, before + in)}) == kNone);
+}
+
 TEST_CASE("copy keeps ties, subnormals, overflow and NaN as IEEE 754 says", "[elementwise]") {
   const Matrix in = row_with({1 + 0x1p-11, 1 + 0x3p-11, 1 + 0x1p-8, 1 + 0x3p-8, 0x3p-25, 65520, -kInfinity, kNan});
   const Matrix f16 = row_with({1, 1 + 0x1p-9, 1 + 0x1p-8, 1 + 0x3p-8, 0x1p-23, kInfinity, -kInfinity, kNan});

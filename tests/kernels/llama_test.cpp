@@ -1,6 +1,7 @@
-// What Llama-style models and QLoRA add: SwiGLU and NF4.
+// What Llama-style models and QLoRA add: gated linear units, scalings and NF4.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "backend/nf4.hpp"
 #include "kernels/choices.hpp"
@@ -11,29 +12,53 @@ namespace {
 // e^x / (1 + e^x) for negative x, so that the reference itself never overflows.
 Estimate sigmoid(Estimate x) { return x.value < 0 ? exp(x) / (1 + exp(x)) : 1 / (1 + exp(0 - x)); }
 
-// The outputs are silu(gate) * up, the gradients of `gate` and `up`, and the activation as the backward pass gives it
-// back.
-Run gating(DType dtype, const Matrix& gate, const Matrix& up, const Matrix& out_gradient) {
+// The outputs are the product, the gradients of `gate` and `up`, the product as the backward pass gives it back, and
+// the rows' scales if there are any.
+Run gating(DType dtype, const Matrix& gate, const Matrix& up, const Matrix& out_gradient,
+           Activation activation = Activation::silu, bool scaled = false) {
   return [=](Bench& bench) {
     Outputs out = {bench.blank(gate.rows, gate.cols, dtype), bench.place(gate, dtype), bench.place(up, dtype)};
-    bench->swiglu(out[0], out[1], out[2]);
+    const Gating how{activation, scaled ? bench.blank_dense(1, gate.rows) : Tensor{}};
+    bench->glu(out[0], out[1], out[2], how);
     out.push_back(bench.place(out_gradient, dtype));
-    bench->swiglu_backward(bench.place(gate, dtype), bench.place(up, dtype), out[3], {});
-    bench->swiglu_backward(out[1], out[2], out[3], out[3]);
+    bench->glu_backward(bench.place(gate, dtype), bench.place(up, dtype), out[3], {}, how);
+    bench->glu_backward(out[1], out[2], out[3], out[3], how);
+    if (scaled) out.push_back(how.row_scales);
     return out;
   };
 }
 
-std::string swiglu_faults(DType dtype, Layout layout, const Matrix& gate) {
-  const Matrix up = random_matrix(2, gate.rows, gate.cols, dtype);
+// The value and the slope.
+std::pair<Estimate, Estimate> gate_at(Estimate x, Activation activation) {
+  if (activation == Activation::sigmoid) return {sigmoid(x), sigmoid(x) * (1 - sigmoid(x))};
+  if (activation == Activation::silu) return {x * sigmoid(x), sigmoid(x) + x * sigmoid(x) * (1 - sigmoid(x))};
+  const double linear = 2 * std::sqrt(2 / std::numbers::pi);
+  const Estimate share = sigmoid(linear * x * (1 + 0.044715 * x * x));
+  return {x * share, share + x * share * (1 - share) * linear * (1 + 3 * 0.044715 * x * x)};
+}
+
+// With an `up_spread` above 1, the rows are scaled.
+std::string glu_faults(DType dtype, Layout layout, const Matrix& gate, Activation activation, double up_spread = 1) {
+  const Matrix up = random_matrix(2, gate.rows, gate.cols, dtype, up_spread);
   const Matrix gradient = random_matrix(3, gate.rows, gate.cols, dtype);
-  const auto silu_times = [](Estimate x, Estimate factor) { return x * sigmoid(x) * factor; };
-  const auto gate_gradient = [](Estimate x, Estimate other, Estimate incoming) {
-    return incoming * other * (sigmoid(x) + x * sigmoid(x) * (1 - sigmoid(x)));
+  const Matrix values = map([&](Estimate x) { return gate_at(x, activation).first; }, gate);
+  const Matrix slopes = map([&](Estimate x) { return gate_at(x, activation).second; }, gate);
+  const auto times = std::multiplies<Estimate>();
+  const Matrix products = map(times, values, up);
+  Matrix scales(1, gate.rows, 1);
+  for (int64_t row = 0; row < gate.rows && up_spread > 1; ++row) {
+    double largest = 1;
+    for (const Estimate& product : products.row(row)) largest = std::max(largest, std::abs(product.value));
+    scales(0, row) = std::min(1.0, std::exp2(5 - std::floor(std::log2(largest))));
+  }
+  const auto scaled = [&](const Matrix& x) {
+    return stored_as(dtype,
+                     tabulate(x.rows, x.cols, [&](int64_t row, int64_t col) { return x(row, col) * scales(0, row); }));
   };
-  return faults(layout, gating(dtype, gate, up, gradient),
-                {stored_as(dtype, map(silu_times, gate, up)), stored_as(dtype, map(gate_gradient, gate, up, gradient)),
-                 stored_as(dtype, map(silu_times, gate, gradient)), stored_as(dtype, map(silu_times, gate, up))});
+  std::vector<Matrix> expected{scaled(products), scaled(map(times, map(times, gradient, up), slopes)),
+                               scaled(map(times, gradient, values)), scaled(products)};
+  if (up_spread > 1) expected.push_back(scales);
+  return faults(layout, gating(dtype, gate, up, gradient, activation, up_spread > 1), expected);
 }
 
 struct Quantised {
@@ -57,17 +82,41 @@ Run expanding(DType dtype, const Matrix& codes, const Matrix& scales) {
 
 }  // namespace
 
-TEST_CASE("swiglu and its gradients match their definitions", "[activation]") {
+TEST_CASE("glu and its gradients match their definitions", "[activation]") {
   CHOOSE_AWKWARD_SHAPE(shape);
   CHOOSE_FLOAT_DTYPE(dtype);
-  CHECK(swiglu_faults(dtype, shape.layout, random_matrix(1, shape.rows, shape.cols, dtype, 6)) == kNone);
+  // The shapes take the activations in turn, to keep the cases few.
+  const Activation activation = std::array{Activation::silu, Activation::gelu_tanh, Activation::sigmoid}.at(
+      static_cast<size_t>(shape.rows + static_cast<int64_t>(dtype)) % 3);
+  CHECK(glu_faults(dtype, shape.layout, random_matrix(1, shape.rows, shape.cols, dtype, 6), activation) == kNone);
 }
 
-TEST_CASE("swiglu stays finite for huge gates and passes overflow on", "[activation]") {
+TEST_CASE("glu scales rows whose products pass fp16's range, and leaves small ones alone", "[activation]") {
+  CHOOSE(shape, Shape{3, 5, Layout::unaligned}, Shape{4, 2500, Layout::padded});
+  CHOOSE(gate_spread, 0.01, 3000.0);
+  const Matrix gate = random_matrix(1, shape.rows, shape.cols, DType::f16, gate_spread);
+  CHECK(glu_faults(DType::f16, shape.layout, gate, Activation::gelu_tanh, 900) == kNone);
+}
+
+TEST_CASE("scale and soft_cap work in place", "[activation]") {
+  CHOOSE_AWKWARD_SHAPE(shape);
+  const Matrix x = random_matrix(1, shape.rows, shape.cols, DType::f32, 40);
+  const Run run = [&](Bench& bench) {
+    Outputs out = {bench.place(x), bench.place(x)};
+    bench->scale(out[0], bench.place_dense(Matrix(1, 1, 0.375)));
+    bench->soft_cap(out[1], 30);
+    return out;
+  };
+  CHECK(faults(shape.layout, run,
+               {map([](Estimate value) { return 0.375 * value; }, x),
+                map([](Estimate value) { return 30 * tanh(value / 30); }, x)}) == kNone);
+}
+
+TEST_CASE("glu stays finite for huge gates and passes overflow on", "[activation]") {
   CHOOSE_FLOAT_DTYPE(dtype);
   Matrix gate(1, 9);
   gate.values = {0, 1e-6, -1e-6, 12, -12, 100, -100, 60000, -60000};
-  CHECK(swiglu_faults(dtype, Layout::dense, rounded_to(dtype, gate)) == kNone);
+  CHECK(glu_faults(dtype, Layout::dense, rounded_to(dtype, gate), Activation::silu) == kNone);
   CHOOSE(poison, as<double>{}, kNan, kInfinity, -kInfinity);
   const Matrix ones(1, 9, 1);
   gate = ones;

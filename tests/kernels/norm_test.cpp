@@ -134,6 +134,37 @@ TEST_CASE("norm_backward also gives back the output, and the branch's gradient i
                 stored_as(dtype, branch)}) == kNone);
 }
 
+TEST_CASE("a norm after a branch takes scaled rows, an offset and a residual, and gives only the branch's gradient",
+          "[norm]") {
+  CHOOSE(shape, Shape{5, 24}, Shape{3, 37, Layout::unaligned}, Shape{2, 4400, Layout::padded});
+  NormCase norm(shape.rows, shape.cols, 0.5, NormKind::rms);
+  const Matrix stored_weight = norm.weight;
+  norm.weight = map([](Estimate weight) { return weight + 1; }, stored_weight);
+  // So small that an epsilon that did not follow it would swamp the row.
+  constexpr double kScale = 0x1p-12;
+  const auto scaled_by = [](double scale, const Matrix& x) { return map([=](Estimate v) { return v * scale; }, x); };
+  const Matrix residual = random_matrix(4, shape.rows, shape.cols);
+  const Matrix out_gradient = random_matrix(5, shape.rows, shape.cols);
+  const Run run = [&](Bench& bench) {
+    Outputs out = {bench.place(residual), bench.blank(shape.rows, shape.cols, DType::bf16)};
+    const Tensor x = bench.place(scaled_by(kScale, norm.x));
+    const Tensor statistics = bench.blank_dense(shape.rows, 2);
+    const Norm placed{bench.place(stored_weight),
+                      {},
+                      NormCase::kEpsilon,
+                      NormKind::rms,
+                      1,
+                      bench.place_dense(Matrix(1, shape.rows, kScale)),
+                      out[0]};
+    bench->norm(out[0], statistics, x, placed);
+    bench->norm_backward({}, {}, bench.place(out_gradient), statistics, x, placed, {.branch = {out[1]}});
+    return out;
+  };
+  CHECK(faults(shape.layout, run,
+               {residual + norm.out(), stored_as(DType::bf16, scaled_by(1 / kScale, norm.x_gradient(out_gradient)))}) ==
+        kNone);
+}
+
 TEST_CASE("norms take more rows than a card has blocks for", "[norm]") {
   const NormCase norm(12'400, 8, 0.5, NormKind::rms);
   const Matrix out = map(std::multiplies<Estimate>(), norm.normalised, Matrix(norm.x.rows, 1, 1) * norm.weight);

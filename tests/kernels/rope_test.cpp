@@ -18,10 +18,12 @@ std::ostream& operator<<(std::ostream& out, const RopeShape& shape) {
 
 struct RopeSteps {
   bool bias, norm, rotation;
+  bool unusual = false;  // only a part of each head rotates, the weights have an offset, and the queries have scales
 };
 
 std::ostream& operator<<(std::ostream& out, const RopeSteps& steps) {
-  return out << (steps.bias ? "bias " : "") << (steps.norm ? "norm " : "") << (steps.rotation ? "rotation" : "");
+  return out << (steps.bias ? "bias " : "") << (steps.norm ? "norm " : "") << (steps.rotation ? "rotation" : "")
+             << (steps.unusual ? " unusual" : "");
 }
 
 struct RopeCase {
@@ -38,13 +40,15 @@ struct RopeCase {
         bias(steps.bias ? random_matrix(3, 1, qkv.cols) : Matrix(1, qkv.cols)),
         weights{random_matrix(4, 1, size), random_matrix(5, 1, size)},
         gradient(random_matrix(6, shape.tokens, cols, dtype)) {
-    const int64_t half = size / 2;
+    const int64_t half = steps.unusual ? round_up(size / 8, 4) : size / 2;
     const Matrix angles = random_matrix(2, kPositions, half, DType::f32, 4);
-    table = rounded_to(DType::f32, tabulate(kPositions, size, [&](int64_t row, int64_t col) {
+    table = rounded_to(DType::f32, tabulate(kPositions, 2 * half, [&](int64_t row, int64_t col) {
                          return col < half ? std::cos(angles(row, col).value) : std::sin(angles(row, col - half).value);
                        }));
     for (int64_t token = 0; token < qkv.rows; ++token) positions.push_back(static_cast<int32_t>((token * 7 + 10) % 11));
   }
+
+  float offset() const { return steps.unusual ? 1 : 0; }
 
   Rope place(Bench& bench) const {
     const auto place_if = [&](bool wanted, const Matrix& values) { return wanted ? bench.place(values) : Tensor{}; };
@@ -55,7 +59,9 @@ struct RopeCase {
             place_if(steps.norm, weights[1]),
             kEpsilon,
             place_if(steps.rotation, table),
-            bench.integers(positions)};
+            bench.integers(positions),
+            offset(),
+            steps.unusual ? bench.place_dense(query_scales) : Tensor{}};
   }
 
   // The outputs are q and k, the input that they came from, and the same done in place.
@@ -80,13 +86,18 @@ struct RopeCase {
 
   // transformers writes it as x * cos + rotate_half(x) * sin, where rotate_half(a, b) is (-b, a).
   Matrix turned(const Matrix& x, double direction) const {
-    const int64_t half = size / 2;
+    const int64_t half = table.cols / 2;
     if (!steps.rotation) return x;
     return tabulate(x.rows, x.cols, [&](int64_t row, int64_t col) {
+      const auto scaled = [&](Estimate value) {
+        return steps.unusual && col < query_cols ? value * query_scales(0, positions[row]) : value;
+      };
+      if (col % size >= table.cols) return scaled(x(row, col));
       const bool in_front = col % size < half;
+      const int64_t pair = col % size % half;
       const Estimate other = x(row, in_front ? col + half : col - half);
-      const Estimate sine = (in_front ? -direction : direction) * table(positions[row], half + col % half).value;
-      return x(row, col) * table(positions[row], col % half) + other * sine;
+      const Estimate sine = (in_front ? -direction : direction) * table(positions[row], half + pair).value;
+      return scaled(x(row, col) * table(positions[row], pair) + other * sine);
     });
   }
 
@@ -109,8 +120,9 @@ struct RopeCase {
       return steps.bias ? qkv(row, col) + bias(0, col) : qkv(row, col);
     });
     const Matrix x = biased.columns(0, cols);
-    const Matrix weight =
-        tabulate(x.rows, cols, [&](int64_t, int64_t col) { return weights[col < query_cols ? 0 : 1](0, col % size); });
+    const Matrix weight = tabulate(x.rows, cols, [&](int64_t, int64_t col) {
+      return weights[col < query_cols ? 0 : 1](0, col % size) + offset();
+    });
     const Matrix inverse_deviation = map([](Estimate mean) { return 1 / sqrt(mean + kEpsilon); }, head_means(x, x));
     const Matrix normalised = map(times, x, inverse_deviation);
 
@@ -146,6 +158,7 @@ struct RopeCase {
   Matrix qkv, bias;
   std::array<Matrix, 2> weights;
   Matrix gradient, table;
+  Matrix query_scales = random_matrix(7, 1, kPositions, DType::f32, 0.5, 1);
   std::vector<int32_t> positions;
 };
 
@@ -159,6 +172,13 @@ TEST_CASE("rope adds the bias, normalises and turns each head, and its backward 
   CHOOSE(steps, RopeSteps{false, false, true}, RopeSteps{true, false, true}, RopeSteps{false, true, true},
          RopeSteps{true, true, false});
   CHECK(RopeCase(shape, steps, dtype).all_faults(shape.layout, /*frozen=*/!steps.norm || shape.tokens == 5) == kNone);
+}
+
+TEST_CASE("rope takes wide heads, turns only a part of them, offsets the weights and scales the queries", "[rope]") {
+  CHOOSE(shape, RopeShape{18, 24, 3, 1}, RopeShape{3, 96, 2, 1, Layout::unaligned}, RopeShape{3, 256, 2, 1},
+         RopeShape{3, 512, 4, 1}, RopeShape{2, 328, 1, 1});
+  CHOOSE(steps, RopeSteps{true, false, true, true}, RopeSteps{false, true, true, true}, RopeSteps{true, true, true});
+  CHECK(RopeCase(shape, steps, steps.bias ? DType::f16 : DType::f32).all_faults(shape.layout, !steps.norm) == kNone);
 }
 
 TEST_CASE("the QK norms' gradients take in more tokens than a card has blocks for", "[rope]") {

@@ -48,9 +48,10 @@ struct LossCase {
       const auto losses = [&] { return bench.blank_dense(1, logits.rows); };
       Outputs out = {losses(), losses(), bench.place(logits, dtype), losses(), bench.place(logits, dtype)};
       const Tensor chosen = bench.integers(targets);
-      bench->cross_entropy(out[0], out[2], chosen, vocab_size, std::nullopt);
-      bench->cross_entropy(out[1], out[2], chosen, vocab_size, RowWeights{kScale, bench.place_dense(weights)});
-      bench->cross_entropy(out[3], out[4], chosen, vocab_size, RowWeights{kScale});
+      bench->cross_entropy(out[0], out[2], chosen, {vocab_size, softcap}, std::nullopt);
+      bench->cross_entropy(out[1], out[2], chosen, {vocab_size, softcap},
+                           RowWeights{kScale, bench.place_dense(weights)});
+      bench->cross_entropy(out[3], out[4], chosen, {vocab_size, softcap}, RowWeights{kScale});
       return out;
     };
   }
@@ -58,12 +59,16 @@ struct LossCase {
   std::vector<Matrix> expected() const {
     Matrix losses(1, logits.rows);
     Matrix gradient(logits.rows, logits.cols);
-    const Matrix real = logits.columns(0, vocab_size);
+    const Matrix raw = logits.columns(0, vocab_size);
+    const Matrix real = softcap > 0 ? map([&](Estimate x) { return softcap * tanh(x / softcap); }, raw) : raw;
     for (int64_t row = 0; row < logits.rows; ++row) {
       const Estimate row_lse = log_sum_exp(real.row(row));
       losses(0, row) = row_lse - real(row, targets[row]);
       for (int64_t col = 0; col < vocab_size; ++col) {
         gradient(row, col) = kScale * (exp(real(row, col) - row_lse) - (col == targets[row] ? 1 : 0));
+        if (softcap == 0) continue;
+        const Estimate share = real(row, col) / softcap;
+        gradient(row, col) = gradient(row, col) * (1 - share * share);
       }
     }
     const Matrix weighted = tabulate(logits.rows, logits.cols,
@@ -72,6 +77,7 @@ struct LossCase {
   }
 
   DType dtype;
+  float softcap = 0;
   int64_t vocab_size;
   Matrix logits;
   Matrix weights;
@@ -205,6 +211,14 @@ TEST_CASE("cross_entropy gives the loss and its gradient, and ignores the paddin
                       : dtype == DType::f16 ? -200
                                             : 200,
                       dtype);
+  CHECK(faults(shape.layout, loss.run(), loss.expected()) == kNone);
+}
+
+TEST_CASE("cross_entropy caps the logits softly", "[cross_entropy]") {
+  CHOOSE(shape, Shape{7, 13}, Shape{3, 1030, Layout::unaligned}, Shape{1, 5011});
+  CHOOSE_FLOAT_DTYPE(dtype);
+  LossCase loss(shape.rows, shape.cols, 11, 0, dtype);
+  loss.softcap = 5;
   CHECK(faults(shape.layout, loss.run(), loss.expected()) == kNone);
 }
 

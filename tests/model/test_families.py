@@ -45,7 +45,7 @@ def test_other_layouts_and_cards_match_pytorch(finetune, program, train, name, p
     assert_trained_like_pytorch(finetune, run, name, precision=precision)
 
 
-@pytest.mark.parametrize("name", ["mistral", "qwen3"])
+@pytest.mark.parametrize("name", ["mistral", "qwen3", "phi3", "ministral3", "gemma2", "gemma3", "gemma4"])
 def test_packed_rows_keep_their_own_positions_and_window(finetune, train, models, name):
     data = only(models / f"{name}-eval.jsonl", packing=True)
     run = train(finetune, name, data=data, training={"steps": None, "epochs": 1, "batch_size": 4})
@@ -68,7 +68,7 @@ def test_options_and_defaults_of_config_json(finetune, models, name):
     )
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"gemma3", "gemma4"}))
 def test_config_json_reads_the_same_in_the_form_of_transformers_5(finetune, models, tmp_path, name):
     model = write_model(tmp_path / name, in_transformers_5_form(FAMILIES[name]))
     assert generate(finetune, model)["logits"] == generate(finetune, models / name)["logits"]
@@ -77,11 +77,16 @@ def test_config_json_reads_the_same_in_the_form_of_transformers_5(finetune, mode
 @pytest.mark.parametrize(
     "name, changes, named",
     [
-        ("llama", {"model_type": "gemma2", "architectures": ["Gemma2ForCausalLM"]}, "gemma2"),
+        ("llama", {"model_type": "gemma3n", "architectures": ["Gemma3nForCausalLM"]}, "gemma3n"),
+        ("mistral", {"model_type": "mixtral"}, "mixtures of experts"),
+        ("llama", {"model_type": "mistral3"}, "text_config"),
         ("qwen3", {"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}, "qwen3_moe"),
         ("llama", {"architectures": ["LlamaForSequenceClassification"]}, "LlamaForSequenceClassification"),
         ("llama", {"rope_scaling": {"type": "dynamic", "factor": 2.0}}, "dynamic"),
-        ("qwen3", {"rope_parameters": {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e6}}, "yarn"),
+        ("phi3", {"rope_scaling": {"type": "linear", "factor": 2.0}}, "linear"),
+        ("phi3", {"partial_rotary_factor": 0.5}, "short_factor"),
+        ("phi3", {"partial_rotary_factor": 0.1}, "partial_rotary_factor"),
+        ("ministral3", {"rope_scaling": {"type": "yarn", "factor": 2.0}}, "llama_4_scaling_beta"),
         ("llama", {"rope_scaling": LLAMA3_SCALING | {"factor": None}}, "factor"),
         ("llama", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ("llama", {"hidden_act": "gelu"}, "hidden_act"),

@@ -45,6 +45,11 @@ def test_it_fits_with_the_cards_full_and_the_transfers_hidden(plan, config, shap
     assert 0 < answer["transfer_share"] < 0.15
 
 
+def test_every_weight_of_gemma_3_4b_fits_two_t4s(plan):
+    answer = plan("gemma3-4b-2xt4", "gemma3-4b", "2xT4", 28)
+    assert answer["fits"] and answer["parameters"] == 3_880_263_168
+
+
 def test_16_bit_masters_are_a_remedy_and_never_chosen(plan):
     assert plan(*MISTRAL, "2xT4", 28, "optimizer.master=null", status=3)["remedy"].endswith(
         'set optimizer.master to "16bit"'

@@ -33,7 +33,7 @@ def assert_stopped_before_step_1(run, operation):
         ("scatter_add", "scatter_add_rows", "gpt2", {}),
         ("adamw_kernel", "update", "gpt2", {}),
         ("adamw8bit_kernel", "update", "gpt2", {"optimizer": {"name": "adamw8bit"}}),
-        ("swiglu_kernel", "swiglu", "llama", {}),
+        ("glu_kernel", "glu", "llama", {}),
         ("add_splits", "attention_backward", "llama", {}),
         ("rope_backward", "rotate", "qwen3", {}),
         ("dequantise", "dequantise", "llama", {"lora": {"base": "nf4"}}),
@@ -74,7 +74,7 @@ def test_wrong_attention_on_tensor_cores_gives_way_to_the_plain_kernels(finetune
 
 
 def test_a_kernel_that_the_run_does_not_use_may_be_wrong(finetune, train):
-    assert WARNING not in train(finetune.on_cards("1xT4", "--wrong", "swiglu"), training={"steps": 1}).stderr
+    assert WARNING not in train(finetune.on_cards("1xT4", "--wrong", "glu"), training={"steps": 1}).stderr
 
 
 def test_the_check_changes_no_bit_and_can_be_skipped(finetune, train, tmp_path):

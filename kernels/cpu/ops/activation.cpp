@@ -1,8 +1,20 @@
+#include <cmath>
+
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/simd/simd.hpp"
 
 namespace finetune::cpu {
+namespace {
+
+// Returns where the result is: `out`, or `in` if there are no scales.
+const float* apply_row_scale(float* out, const float* in, const Chunk& chunk, const Gating& gating) {
+  if (!gating.row_scales) return in;
+  simd::scale(out, in, gating.row_scales.row<float>()[chunk.row], chunk.count);
+  return out;
+}
+
+}  // namespace
 
 void CpuBackend::activate(Tensor out, Biased x, Activation activation) {
   for_each_chunk(out, [&](const Chunk& chunk) {
@@ -21,25 +33,46 @@ void CpuBackend::activate_backward(Tensor gradient, Biased x, Activation activat
   });
 }
 
-void CpuBackend::swiglu(Tensor out, Tensor gate, Tensor up) {
+void CpuBackend::soft_cap(Tensor x, float cap) {
+  for_each_chunk(x, [&](const Chunk& chunk) { simd::soft_cap(chunk.in(x), nullptr, chunk.in(x), cap, chunk.count); });
+}
+
+void CpuBackend::glu(Tensor out, Tensor gate, Tensor up, const Gating& gating) {
+  const auto multiply = [&](float* product, const Chunk& chunk) {
+    simd::glu(product, ChunkReader(gate, chunk).data(), ChunkReader(up, chunk).data(), gating.activation, chunk.count);
+  };
+  parallel_for(gating.row_scales ? out.rows : 0, out.elements(), [&](int64_t row) {
+    float largest = 0;
+    for_each_chunk_of_row(row, out.cols, [&](const Chunk& chunk) {
+      ChunkBuffer product;
+      multiply(product.data(), chunk);
+      for (int64_t i = 0; i < chunk.count; ++i) largest = std::max(largest, std::abs(product[i]));
+    });
+    gating.row_scales.row<float>()[row] = row_scale(largest);
+  });
   for_each_chunk(out, [&](const Chunk& chunk) {
-    const ChunkReader gates(gate, chunk);
-    const ChunkReader ups(up, chunk);
-    write_chunk(out, chunk, [&](float* result) { simd::swiglu(result, gates.data(), ups.data(), chunk.count); });
+    write_chunk(out, chunk, [&](float* result) {
+      multiply(result, chunk);
+      apply_row_scale(result, result, chunk, gating);
+    });
   });
 }
 
-void CpuBackend::swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) {
+void CpuBackend::glu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out, const Gating& gating) {
   for_each_chunk(gate, [&](const Chunk& chunk) {
     const ChunkReader incoming(out_gradient, chunk);
-    ChunkBuffer activated;
+    ChunkBuffer scaled;
+    ChunkBuffer product;
     update_chunk(gate, chunk, [&](float* gates) {
       update_chunk(up, chunk, [&](float* ups) {
-        if (out) simd::swiglu(activated.data(), gates, ups, chunk.count);
-        simd::swiglu_backward(gates, ups, incoming.data(), chunk.count);
+        if (out) simd::glu(product.data(), gates, ups, gating.activation, chunk.count);
+        simd::glu_backward(gates, ups, apply_row_scale(scaled.data(), incoming.data(), chunk, gating),
+                           gating.activation, chunk.count);
       });
     });
-    if (out) simd::convert(out.at(chunk.row, chunk.first), out.dtype, activated.data(), DType::f32, chunk.count);
+    if (!out) return;
+    simd::convert(out.at(chunk.row, chunk.first), out.dtype,
+                  apply_row_scale(product.data(), product.data(), chunk, gating), DType::f32, chunk.count);
   });
 }
 

@@ -16,7 +16,8 @@ void CpuBackend::zero(Tensor out) {
 void CpuBackend::copy(Tensor out, Tensor in, Write write) {
   for_each_chunk(out, [&](const Chunk& chunk) {
     if (write == Write::add) {
-      simd::add_scaled(chunk.in(out), chunk.in(out), ChunkReader(in, chunk).data(), 1, chunk.count);
+      update_chunk(out, chunk,
+                   [&](float* sums) { simd::add_scaled(sums, sums, ChunkReader(in, chunk).data(), 1, chunk.count); });
     } else {
       simd::convert(out.at(chunk.row, chunk.first), out.dtype, in.at(chunk.row, chunk.first), in.dtype, chunk.count);
     }
@@ -34,6 +35,11 @@ void CpuBackend::copy_rounded(Tensor out, Tensor in, Write write, const Rounding
       simd::round_by_chance(values, out.dtype, rounding.from(chunk.first), chunk.count);
     });
   });
+}
+
+void CpuBackend::scale(Tensor x, Tensor factor) {
+  for_each_chunk(x,
+                 [&](const Chunk& chunk) { simd::scale(chunk.in(x), chunk.in(x), *factor.row<float>(), chunk.count); });
 }
 
 void CpuBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {

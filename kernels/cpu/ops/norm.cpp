@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "cpu/ops/dropout.hpp"
+#include "cpu/ops/norm_weight.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/simd/simd.hpp"
@@ -15,10 +16,12 @@ void standardise(ChunkBuffer& out, const Chunk& chunk, const Tensor& x, const Te
   simd::standardise(out.data(), chunk.in(x), mean_and_scale[0], mean_and_scale[1], chunk.count);
 }
 
-void write_output(Tensor out, const Chunk& chunk, const ChunkBuffer& normed, const Norm& norm) {
+void write_output(Tensor out, const Chunk& chunk, ChunkBuffer& normed, const Norm& norm, Tensor residual) {
   write_chunk(out, chunk, [&](float* result) {
-    if (!norm.bias) return simd::multiply(result, normed.data(), chunk.of(norm.weight), chunk.count);
-    simd::multiply_add(result, chunk.of(norm.bias), normed.data(), chunk.of(norm.weight), chunk.count);
+    float* own = residual ? normed.data() : result;
+    apply_weight(own, normed.data(), chunk.of(norm.weight), norm.weight_offset, chunk.count);
+    if (norm.bias) simd::add_scaled(own, own, chunk.of(norm.bias), 1, chunk.count);
+    if (residual) simd::add_scaled(result, chunk.in(residual), own, 1, chunk.count);
   });
 }
 
@@ -28,7 +31,8 @@ void add_row_gradient(int64_t row, Tensor x_gradient, Tensor out_gradient, Tenso
   ChunkBuffer weighted;
   const auto prepare = [&](const Chunk& chunk) {
     standardise(normed, chunk, x, statistics);
-    simd::multiply(weighted.data(), ChunkReader(out_gradient, chunk).data(), chunk.of(norm.weight), chunk.count);
+    apply_weight(weighted.data(), ChunkReader(out_gradient, chunk).data(), chunk.of(norm.weight), norm.weight_offset,
+                 chunk.count);
   };
   float sum = 0;
   float correlation = 0;
@@ -42,11 +46,16 @@ void add_row_gradient(int64_t row, Tensor x_gradient, Tensor out_gradient, Tenso
     if (x.cols > kChunk) prepare(chunk);
     simd::standardise(weighted.data(), weighted.data(), sum / width, 1, chunk.count);
     simd::add_scaled(weighted.data(), weighted.data(), normed.data(), -correlation / width, chunk.count);
-    simd::add_scaled(chunk.in(x_gradient), chunk.in(x_gradient), weighted.data(), statistics.row<float>(row)[1],
-                     chunk.count);
-    if (byproducts.out) write_output(byproducts.out, chunk, normed, norm);
+    float* total = x_gradient ? chunk.in(x_gradient) : weighted.data();
+    const float inverse_deviation = statistics.row<float>(row)[1];
+    if (x_gradient) {
+      simd::add_scaled(total, total, weighted.data(), inverse_deviation, chunk.count);
+    } else {
+      simd::scale(total, total, inverse_deviation, chunk.count);
+    }
+    if (byproducts.out) write_output(byproducts.out, chunk, normed, norm, {});
     const auto& [branch, dropout, scale] = byproducts.branch;
-    if (branch) write_dropped(branch, chunk, chunk.in(x_gradient), {}, dropout, scale);
+    if (branch) write_dropped(branch, chunk, total, {}, dropout, scale);
   });
 }
 
@@ -58,11 +67,12 @@ void CpuBackend::norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm)
     const float mean = norm.kind == NormKind::layer ? simd::sum(x.row<float>(row), x.cols) / width : 0;
     const float variance = simd::sum_squared_deviations(x.row<float>(row), mean, x.cols) / width;
     statistics.row<float>(row)[0] = mean;
-    statistics.row<float>(row)[1] = 1 / std::sqrt(variance + norm.epsilon);
+    const float unit = norm.row_scales ? norm.row_scales.row<float>()[row] : 1;
+    statistics.row<float>(row)[1] = 1 / std::sqrt(variance + norm.epsilon * unit * unit);
     for_each_chunk_of_row(row, x.cols, [&](const Chunk& chunk) {
       ChunkBuffer normed;
       standardise(normed, chunk, x, statistics);
-      write_output(out, chunk, normed, norm);
+      write_output(out, chunk, normed, norm, norm.residual);
     });
   });
 }

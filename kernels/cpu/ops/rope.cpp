@@ -1,6 +1,7 @@
 // The bias of q, k and v, the QK norms and RoPE, a head at a time.
 #include <cmath>
 
+#include "cpu/ops/norm_weight.hpp"
 #include "cpu/runtime/chunks.hpp"
 #include "cpu/runtime/cpu_backend.hpp"
 #include "cpu/simd/simd.hpp"
@@ -10,8 +11,9 @@ namespace {
 
 static_assert(kCpuMaxHeadSize <= kChunk, "a head is one chunk");
 
-const float* norm_weight_of(const Chunk& head, const Rope& rope) {
-  return (head.first < rope.query_cols ? rope.query_weight : rope.key_weight).row<float>();
+void apply_head_weight(float* values, const Chunk& head, const Rope& rope) {
+  const Tensor weight = head.first < rope.query_cols ? rope.query_weight : rope.key_weight;
+  apply_weight(values, values, weight.row<float>(), rope.weight_offset, head.count);
 }
 
 // RMSNorm without its weight. Returns 1 / deviation.
@@ -24,9 +26,12 @@ float normalise(float* out, const float* x, int64_t count, float epsilon) {
 
 void rotate(float* values, const Chunk& head, const Rope& rope, float direction) {
   if (!rope.table) return;
-  const float* cosines = rope.table.row<float>(rope.positions.row<int32_t>()[head.row]);
-  const int64_t half = head.count / 2;
+  const int32_t position = rope.positions.row<int32_t>()[head.row];
+  const float* cosines = rope.table.row<float>(position);
+  const int64_t half = rope.table.cols / 2;
   simd::rope(values, values + half, cosines, cosines + half, direction, half);
+  if (rope.query_scales && head.first < rope.query_cols)
+    simd::scale(values, values, rope.query_scales.row<float>()[position], head.count);
 }
 
 // Turns `gradient` from that of a head's norm into that of its input, and adds the weight's to `weight_sums`.
@@ -36,7 +41,7 @@ void head_norm_backward(float* gradient, float* weight_sums, Tensor qkv, const C
   const float inverse_deviation =
       normalise(normed.data(), ChunkReader({qkv, rope.bias}, head).data(), size, rope.epsilon);
   simd::multiply_add(weight_sums, weight_sums, gradient, normed.data(), size);
-  simd::multiply(gradient, gradient, norm_weight_of(head, rope), size);
+  apply_head_weight(gradient, head, rope);
   const float along = simd::dot(gradient, normed.data(), size) / static_cast<float>(size);
   simd::add_scaled(gradient, gradient, normed.data(), -along, size);
   simd::scale(gradient, gradient, inverse_deviation, size);
@@ -52,7 +57,7 @@ void CpuBackend::rope(Tensor out, Tensor qkv, const Rope& rope) {
       write_chunk(is_value ? qkv : out, head, [&](float* values) {
         if (rope.query_weight && !is_value) {
           normalise(values, in.data(), head.count, rope.epsilon);
-          simd::multiply(values, values, norm_weight_of(head, rope), head.count);
+          apply_head_weight(values, head, rope);
         } else if (values != in.data()) {
           std::copy_n(in.data(), head.count, values);
         }

@@ -56,12 +56,6 @@ class Filter {
   int64_t cached_;
 };
 
-std::array<float, kBand> ones() {
-  std::array<float, kBand> values{};
-  values.fill(1);
-  return values;
-}
-
 void write_product(Tensor out, const Chunk& chunk, const float* values, Tensor factor) {
   write_chunk(out, chunk, [&](float* result) {
     if (!factor) return simd::scale(result, values, 1, chunk.count);
@@ -92,8 +86,7 @@ void go_back(const ShortConvolutionGradients& gradients, Tensor out_gradient, co
       write_product(gradients.out_gate, chunk, gradient.data(), out_gradient);
       simd::multiply(gradient.data(), incoming.data(), ChunkReader(all.out_gate, chunk).data(), band.count);
     } else {
-      std::array<float, kBand> up = ones();
-      simd::swiglu_backward(gradient.data(), up.data(), incoming.data(), band.count);
+      simd::activate_backward(gradient.data(), incoming.data(), gradient.data(), Activation::silu, band.count);
     }
     for (int64_t lag = 0; lag < filter.reach(token); ++lag) {
       const int64_t row = token - lag;
@@ -119,7 +112,7 @@ void CpuBackend::convolve(Tensor out, const ShortConvolution& convolution) {
     std::array<float, kBand> filtered{};
     for (int64_t token = 0; token < out.rows; ++token) {
       filter.apply(filtered.data(), token);
-      if (!convolution.out_gate) simd::swiglu(filtered.data(), filtered.data(), ones().data(), band.count);
+      if (!convolution.out_gate) simd::activate(filtered.data(), filtered.data(), Activation::silu, band.count);
       write_product(out, filter.at(token), filtered.data(), convolution.out_gate);
     }
   });

@@ -21,10 +21,10 @@ void soft_cap(float* out, float* slopes, const float* x, float cap, int64_t coun
 void activate(float* out, const float* x, Activation activation, int64_t count);
 // out = gradient * activation'(x)
 void activate_backward(float* out, const float* gradient, const float* x, Activation activation, int64_t count);
-// out = silu(gate) * up
-void swiglu(float* out, const float* gate, const float* up, int64_t count);
+// out = activation(gate) * up
+void glu(float* out, const float* gate, const float* up, Activation activation, int64_t count);
 // Replaces `gate` and `up` by their gradients.
-void swiglu_backward(float* gate, float* up, const float* gradient, int64_t count);
+void glu_backward(float* gate, float* up, const float* gradient, Activation activation, int64_t count);
 
 // --- simd_rows.cpp: a vector times a matrix of any floating-point dtype ---
 

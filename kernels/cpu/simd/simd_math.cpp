@@ -81,57 +81,68 @@ struct NormalGate {
   }
 };
 
+struct LogisticGate {
+  static HWY_INLINE Vector at(Vector x, Vector& slope) { return sigmoid(x, slope); }
+};
+
 template <class Gate>
-void gelu(float* out, const float* x, int64_t count) {
+struct SelfGated {
+  static HWY_INLINE Vector at(Vector x, Vector& slope) {
+    const Vector gate = Gate::at(x, slope);
+    slope = hn::MulAdd(x, slope, gate);
+    return hn::Mul(x, gate);
+  }
+};
+
+struct Relu {
+  static HWY_INLINE Vector at(Vector x, Vector& slope) {
+    slope = hn::IfThenZeroElse(hn::Le(x, splat(0)), splat(1));
+    return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
+  }
+};
+
+// Calls visit(i, the elements left, the activation of x + i, its slope) for each vector.
+template <class Function, class Visit>
+HWY_INLINE void visit_each(const float* x, int64_t count, const Visit& visit) {
   for (int64_t i = 0; i < count; i += lanes()) {
-    const Vector in = load(x + i, count - i);
-    Vector slope = in;
-    store(out + i, count - i, hn::Mul(in, Gate::at(in, slope)));
+    Vector slope = splat(0);
+    const Vector value = Function::at(load(x + i, count - i), slope);
+    visit(i, count - i, value, slope);
   }
 }
 
-template <class Gate>
-void gelu_backward(float* out, const float* gradient, const float* x, int64_t count) {
-  for (int64_t i = 0; i < count; i += lanes()) {
-    const Vector in = load(x + i, count - i);
-    Vector slope = in;
-    const Vector gate = Gate::at(in, slope);
-    store(out + i, count - i, hn::Mul(load(gradient + i, count - i), hn::MulAdd(in, slope, gate)));
-  }
+template <class Visit>
+void visit_activated(const float* x, Activation activation, int64_t count, const Visit& visit) {
+  if (activation == Activation::silu) return visit_each<SelfGated<LogisticGate>>(x, count, visit);
+  if (activation == Activation::gelu_tanh) return visit_each<SelfGated<TanhGate>>(x, count, visit);
+  if (activation == Activation::gelu_erf) return visit_each<SelfGated<NormalGate>>(x, count, visit);
+  if (activation == Activation::sigmoid) return visit_each<LogisticGate>(x, count, visit);
+  visit_each<Relu>(x, count, visit);
 }
 
 void Activate(float* out, const float* x, Activation activation, int64_t count) {
-  if (activation == Activation::gelu_tanh) return gelu<TanhGate>(out, x, count);
-  if (activation == Activation::gelu_erf) return gelu<NormalGate>(out, x, count);
-  for (int64_t i = 0; i < count; ++i) out[i] = x[i] < 0 ? 0 : x[i];
+  visit_activated(x, activation, count,
+                  [=](int64_t i, int64_t left, Vector value, Vector) HWY_ATTR { store(out + i, left, value); });
 }
 
 void ActivateBackward(float* out, const float* gradient, const float* x, Activation activation, int64_t count) {
-  if (activation == Activation::gelu_tanh) return gelu_backward<TanhGate>(out, gradient, x, count);
-  if (activation == Activation::gelu_erf) return gelu_backward<NormalGate>(out, gradient, x, count);
-  for (int64_t i = 0; i < count; ++i) {
-    const float passed = gradient[i];
-    out[i] = x[i] <= 0 ? 0 : passed;
-  }
+  visit_activated(x, activation, count, [=](int64_t i, int64_t left, Vector, Vector slope) HWY_ATTR {
+    store(out + i, left, hn::Mul(load(gradient + i, left), slope));
+  });
 }
 
-void SwiGlu(float* out, const float* gate, const float* up, int64_t count) {
-  for (int64_t i = 0; i < count; i += lanes()) {
-    const Vector x = load(gate + i, count - i);
-    Vector slope = x;
-    store(out + i, count - i, hn::Mul(hn::Mul(x, sigmoid(x, slope)), load(up + i, count - i)));
-  }
+void Glu(float* out, const float* gate, const float* up, Activation activation, int64_t count) {
+  visit_activated(gate, activation, count, [=](int64_t i, int64_t left, Vector value, Vector) HWY_ATTR {
+    store(out + i, left, hn::Mul(value, load(up + i, left)));
+  });
 }
 
-void SwiGluBackward(float* gate, float* up, const float* gradient, int64_t count) {
-  for (int64_t i = 0; i < count; i += lanes()) {
-    const Vector x = load(gate + i, count - i);
-    const Vector incoming = load(gradient + i, count - i);
-    Vector slope = x;
-    const Vector share = sigmoid(x, slope);
-    store(gate + i, count - i, hn::Mul(hn::Mul(incoming, load(up + i, count - i)), hn::MulAdd(x, slope, share)));
-    store(up + i, count - i, hn::Mul(incoming, hn::Mul(x, share)));
-  }
+void GluBackward(float* gate, float* up, const float* gradient, Activation activation, int64_t count) {
+  visit_activated(gate, activation, count, [=](int64_t i, int64_t left, Vector value, Vector slope) HWY_ATTR {
+    const Vector incoming = load(gradient + i, left);
+    store(gate + i, left, hn::Mul(hn::Mul(incoming, load(up + i, left)), slope));
+    store(up + i, left, hn::Mul(incoming, value));
+  });
 }
 
 float Sum(const float* x, int64_t count) {
@@ -190,8 +201,8 @@ namespace finetune::cpu::simd {
 
 HWY_EXPORT(Activate);
 HWY_EXPORT(ActivateBackward);
-HWY_EXPORT(SwiGlu);
-HWY_EXPORT(SwiGluBackward);
+HWY_EXPORT(Glu);
+HWY_EXPORT(GluBackward);
 HWY_EXPORT(Sum);
 HWY_EXPORT(Dot);
 HWY_EXPORT(SumSquaredDeviations);
@@ -225,12 +236,12 @@ void activate_backward(float* out, const float* gradient, const float* x, Activa
   HWY_DYNAMIC_DISPATCH(ActivateBackward)(out, gradient, x, activation, count);
 }
 
-void swiglu(float* out, const float* gate, const float* up, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(SwiGlu)(out, gate, up, count);
+void glu(float* out, const float* gate, const float* up, Activation activation, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(Glu)(out, gate, up, activation, count);
 }
 
-void swiglu_backward(float* gate, float* up, const float* gradient, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(SwiGluBackward)(gate, up, gradient, count);
+void glu_backward(float* gate, float* up, const float* gradient, Activation activation, int64_t count) {
+  HWY_DYNAMIC_DISPATCH(GluBackward)(gate, up, gradient, activation, count);
 }
 
 }  // namespace finetune::cpu::simd

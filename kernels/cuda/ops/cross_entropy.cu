@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/contract.hpp"
+#include "cuda/ops/soft_cap.cuh"
 #include "cuda/runtime/cuda_backend.hpp"
 #include "cuda/runtime/pack.cuh"
 #include "cuda/runtime/reduce.cuh"
@@ -80,16 +81,19 @@ struct OnlineSoftmax {
   }
 };
 
-// The first `kept_cols` of a row are whole, aligned packs of the vocabulary.
-template <DType kType>
+// The first `kept_cols` of a row are whole, aligned packs of the vocabulary. Capped logits are all streamed, because
+// tanh leaves no registers to keep them in.
+template <DType kType, bool kCapped>
 __global__ void __launch_bounds__(kMaxThreads)
     cross_entropy_kernel(Tensor losses, Tensor logits, Tensor targets, int vocab_size, int kept_cols,
-                         bool differentiates, RowWeights weights) {
+                         bool differentiates, RowWeights weights, float cap) {
   constexpr int kWidth = kPackWidth<kType>;
+  if constexpr (kCapped) kept_cols = 0;
   const int64_t row = blockIdx.x;
   const int target = element<int32_t>(targets, row);
   // Read ahead of the barriers below, after which another thread may overwrite it.
-  const float target_logit = threadIdx.x == 0 ? to_float<kType>(*address_of<Stored<kType>>(logits, row, target)) : 0;
+  float target_logit = threadIdx.x == 0 ? to_float<kType>(*address_of<Stored<kType>>(logits, row, target)) : 0;
+  if constexpr (kCapped) target_logit = soft_capped(Floats<1>{target_logit}, cap)[0];
   const auto stream_up_to = [&](int end, auto use) {
 #pragma unroll 1
     for (int first = kept_cols; first < end; first += kStreamedPacks * blockDim.x * kWidth) {
@@ -97,6 +101,7 @@ __global__ void __launch_bounds__(kMaxThreads)
       for_each_own<kType>(packs, first, end,
                           [&](int64_t col, auto& pack) { pack.values = load<kType>(logits, row, col); });
       for_each_own<kType>(packs, first, end, [&](int64_t col, auto& pack) {
+        if constexpr (kCapped) pack.values = soft_capped(pack.values, cap);
         pack.values = fill_from(vocab_size - col, -INFINITY, pack.values);
       });
       use(packs, first);
@@ -122,6 +127,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     Floats<kWidth> errors = inverse_sum * exp_above<kType>(row_max, pack.floats());
 #pragma unroll
     for (int i = 0; i < kWidth; ++i) errors[i] -= i == target_at ? 1 : 0;
+    if constexpr (kCapped) errors = errors * map([=](float x) { return 1 - (x / cap) * (x / cap); }, pack.floats());
     return scale * errors;
   };
   for_each_own<kType>(kept, 0, kept_cols, [&](int64_t col, auto& pack) {
@@ -137,17 +143,22 @@ __global__ void __launch_bounds__(kMaxThreads)
 
 }  // namespace
 
-void CudaBackend::cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+void CudaBackend::cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                                 const std::optional<RowWeights>& weights) {
   expect(logits.cols <= kGiB, "a vocabulary has at most 2^30 tokens");
   with_dtype(logits.dtype, [&]<DType kType>() {
     constexpr int kWidth = kPackWidth<kType>;
-    const int threads = threads_for(vocab_size, kWidth * kKeptPacks, kMaxThreads);
-    const int vocabulary = static_cast<int>(vocab_size);
+    const int threads = threads_for(vocabulary.size, kWidth * kKeptPacks, kMaxThreads);
+    const int size = static_cast<int>(vocabulary.size);
     const int kept_cols =
-        has_aligned_packs(logits, kWidth) ? kWidth * std::min(vocabulary / kWidth, threads * kKeptPacks) : 0;
-    launch<cross_entropy_kernel<kType>>(stream(), {dim3(logits.rows), dim3(threads)}, losses, logits, targets,
-                                        vocabulary, kept_cols, weights.has_value(), weights.value_or(RowWeights{}));
+        has_aligned_packs(logits, kWidth) ? kWidth * std::min(size / kWidth, threads * kKeptPacks) : 0;
+    const auto run = [&]<bool kCapped>(std::bool_constant<kCapped>) {
+      launch<cross_entropy_kernel<kType, kCapped>>(stream(), {dim3(logits.rows), dim3(threads)}, losses, logits,
+                                                   targets, size, kept_cols, weights.has_value(),
+                                                   weights.value_or(RowWeights{}), vocabulary.softcap);
+    };
+    if (vocabulary.softcap > 0) return run(std::true_type());
+    run(std::false_type());
   });
 }
 

@@ -44,6 +44,11 @@ __global__ void spread_row_kernel(Tensor out, Tensor in, Tensor base) {
   });
 }
 
+__global__ void scale_kernel(Tensor x, Tensor factor) {
+  const float scale = element<float>(factor, 0);
+  for_each_pack<4>(x, [&](int64_t row, int64_t col) { store_as(x, row, col, scale * load_fp32(x, row, col)); });
+}
+
 __global__ void dropout_kernel(Tensor out, Biased in, Tensor residual, Dropout dropout, float scale) {
   const Floats<4> bias = own_bias<4>(in);
   for_each_pack<4>(out, [&](int64_t row, int64_t col) {
@@ -80,6 +85,8 @@ void spread_row(cudaStream_t stream, Tensor out, Tensor row, Tensor base) {
   constexpr int kRowsPerThread = 32;
   launch<spread_row_kernel>(stream, pack_grid(out, 4, kRowsPerThread), out, row.flat(), base);
 }
+
+void CudaBackend::scale(Tensor x, Tensor factor) { launch<scale_kernel>(stream(), pack_grid(x, 4), x, factor); }
 
 void CudaBackend::dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) {
   launch<dropout_kernel>(stream(), biased_grid(in, 4), out, in, residual, dropout, scale);

@@ -41,6 +41,15 @@ __device__ Floats<4> biases_at(const Norm& norm, int64_t col) {
   return norm.bias.data != nullptr ? load_fp32(norm.bias, 0, col) : Floats<4>{};
 }
 
+__device__ Floats<4> weights_at(const Norm& norm, int64_t col) {
+  return map([&](float weight) { return weight + norm.weight_offset; }, load_fp32(norm.weight, 0, col));
+}
+
+__device__ float inverse_deviation_of(float variance, const Norm& norm, int64_t row) {
+  const float unit = norm.row_scales.data != nullptr ? element<float>(norm.row_scales, row) : 1;
+  return 1 / sqrtf(variance + norm.epsilon * unit * unit);
+}
+
 template <DType kType>
 __global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor statistics, Tensor x, Norm norm) {
   const int64_t row = blockIdx.x;
@@ -58,11 +67,13 @@ __global__ void __launch_bounds__(kMaxBlock) norm_kernel(Tensor out, Tensor stat
     const Floats<4> centred = centre(values, mean, x.cols - col);
     squares += sum_of(centred * centred);
   });
-  const float inverse_deviation = 1 / sqrtf(reduce_block<Sum>(squares) / x.cols + norm.epsilon);
+  const float inverse_deviation = inverse_deviation_of(reduce_block<Sum>(squares) / x.cols, norm, row);
 
   for_each_own_pack(x.cols, kept, read, [&](int64_t col, const Floats<4>& values) {
     const Floats<4> normalised = inverse_deviation * centre(values, mean, 4);
-    store<kType>(out, row, col, normalised * load_fp32(norm.weight, 0, col) + biases_at(norm, col));
+    Floats<4> result = normalised * weights_at(norm, col) + biases_at(norm, col);
+    if (norm.residual.data != nullptr) result = result + load_fp32(norm.residual, row, col);
+    store<kType>(out, row, col, result);
   });
   if (threadIdx.x == 0) {
     element<float>(statistics, 2 * row) = mean;
@@ -86,7 +97,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp)
     }
   };
   for_each_kept([&](int pack, Floats<4>& values) { values = load_fp32<Fit::whole>(x, row, 4 * pack); });
-  weights[threadIdx.x] = load_fp32(norm.weight, 0, first_col());
+  weights[threadIdx.x] = weights_at(norm, first_col());
   biases[threadIdx.x] = biases_at(norm, first_col());
   __syncthreads();
   if (row >= x.rows) return;
@@ -101,7 +112,7 @@ __global__ void __launch_bounds__(kRowsPerBlock* kWarp)
     values = centre(values, mean, 4);
     squares += sum_of(values * values);
   });
-  const float inverse_deviation = 1 / sqrtf(reduce_lanes<Sum>(squares) / x.cols + norm.epsilon);
+  const float inverse_deviation = inverse_deviation_of(reduce_lanes<Sum>(squares) / x.cols, norm, row);
   for_each_kept([&](int pack, const Floats<4>& centred) {
     store<kType, Fit::whole>(out, row, 4 * pack, inverse_deviation * centred * weights[pack] + biases[pack]);
   });
@@ -138,7 +149,7 @@ __global__ void __launch_bounds__(kMaxBlock)
                          Norm norm, NormByproducts byproducts) {
   ColumnSums weight_sums{per_block.weight};
   ColumnSums bias_sums{per_block.bias};
-  const Floats<4> kept_weight = load_fp32(norm.weight, 0, first_col());
+  const Floats<4> kept_weight = weights_at(norm, first_col());
   __shared__ Floats<4> kept_biases[kMaxBlock];
   kept_biases[threadIdx.x] = biases_at(norm, first_col());
   for (int64_t row = blockIdx.x; row < x.rows; row += gridDim.x) {
@@ -148,7 +159,7 @@ __global__ void __launch_bounds__(kMaxBlock)
       return BackwardPack{inverse_deviation * centre(load_fp32(x, row, col), mean, x.cols - col),
                           load<kType, 4>(out_gradient, row, col), weights};
     };
-    const auto read = [&](int64_t col) { return read_with(col, load_fp32(norm.weight, 0, col)); };
+    const auto read = [&](int64_t col) { return read_with(col, weights_at(norm, col)); };
     const BackwardPack kept = read_with(first_col(), kept_weight);
 
     float sum = 0;
@@ -167,8 +178,11 @@ __global__ void __launch_bounds__(kMaxBlock)
       const auto projected =
           map([=](float weighted, float normalised) { return weighted - shift - normalised * stretch; },
               pack.out_gradient * pack.weight, pack.normalised);
-      Floats<4> total = load_fp32(x_gradient, row, col) + inverse_deviation * projected;
-      store_as(x_gradient, row, col, total);
+      Floats<4> total = inverse_deviation * projected;
+      if (x_gradient.data != nullptr) {
+        total = load_fp32(x_gradient, row, col) + total;
+        store_as(x_gradient, row, col, total);
+      }
       if (byproducts.out.data != nullptr) {
         const Floats<4> biases = col == first_col() ? kept_biases[threadIdx.x] : biases_at(norm, col);
         store<kType>(byproducts.out, row, col, pack.normalised * pack.weight + biases);
@@ -178,7 +192,7 @@ __global__ void __launch_bounds__(kMaxBlock)
       const DropoutMask mask(branch.dropout, row, 0);
 #pragma unroll
       for (int i = 0; i < 4; ++i) total[i] *= branch.scale * mask[col + i];
-      store<kType>(branch.values, row, col, total);
+      store(branch.values, row, col, total);
     });
   }
   weight_sums.finish();
@@ -190,7 +204,8 @@ __global__ void __launch_bounds__(kMaxBlock)
 void CudaBackend::norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) {
   if (x.elements() == 0) return;
   with_dtype(out.dtype, [&]<DType kType>() {
-    if (x.cols <= 4 * kPacksPerWarp && x.cols % 4 == 0 && has_aligned_packs(x, 4) && has_aligned_packs(out, 4)) {
+    const bool aligned = x.cols % 4 == 0 && has_aligned_packs(x, 4) && has_aligned_packs(out, 4);
+    if (x.cols <= 4 * kPacksPerWarp && aligned && !norm.residual) {
       const Grid grid{dim3(ceil_div(x.rows, kRowsPerBlock)), dim3(kRowsPerBlock * kWarp)};
       return launch<norm_by_warps_kernel<kType>>(stream(), grid, out, statistics, x, norm);
     }

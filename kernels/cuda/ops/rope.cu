@@ -1,8 +1,8 @@
 // The bias of q, k and v, the QK norms and RoPE in one launch, and their backward pass in another.
 //
-// A thread owns four neighbouring pairs of one head, which are a pack from each of its halves, and walks down the
-// tokens. So its bias, its norm's weights and their gradient stay in registers. A block takes 16 tokens at a time,
-// whose angles all its heads share through shared memory.
+// A thread owns four neighbouring pairs of one head, which are a pack from each half of what rotates or else of
+// what does not, and walks down the tokens. So its bias, its norm's weights and their gradient stay in registers. A
+// block takes 16 tokens at a time, whose angles all its heads share through shared memory.
 #include <bit>
 
 #include "core/contract.hpp"
@@ -20,9 +20,9 @@ constexpr int kMinBlocksPerSm = 2;
 constexpr int kTileTokens = 16;
 // Their reads are all under way before the first is written, which the compiler cannot arrange for work in place.
 constexpr int kTokensAtOnce = 2;
-constexpr int kHeadPacks = 128 / 4;
 // With norms, each block of the backward pass leaves partial sums.
 constexpr int64_t kMaxSummingBlocks = 1024;
+static_assert(kMaxSummingBlocks * 2 * kCudaMaxHeadSize <= Workspace::kFloats);
 
 struct Pairs {
   Floats<4> front, back;
@@ -36,10 +36,13 @@ __device__ Pairs operator*(float scale, const Pairs& a) { return {scale * a.fron
 class OwnPairs {
  public:
   // Each head has `lanes` neighbouring threads, a power of two. The heads span `cols` columns.
-  __device__ OwnPairs(int head_size, int lanes, int64_t cols)
-      : head_col((int64_t{blockIdx.y} * kThreads + threadIdx.x) / lanes * head_size),
-        half(head_size / 2),
+  __device__ OwnPairs(const Rope& rope, int lanes, int64_t cols)
+      : head_col((int64_t{blockIdx.y} * kThreads + threadIdx.x) / lanes * rope.head_size),
+        half(static_cast<int>(rope.head_size / 2)),
         pair(threadIdx.x % lanes * 4),
+        rotates(pair < rope.table.cols / 2),
+        front(pair + (rotates ? 0 : static_cast<int>(rope.table.cols / 2))),
+        back(pair + (rotates ? static_cast<int>(rope.table.cols / 2) : half)),
         lanes_(lanes),
         active_(head_col < cols && pair < half) {}
 
@@ -47,7 +50,7 @@ class OwnPairs {
   template <DType kType>
   __device__ Pairs load_at(const Tensor& tensor, int64_t row, int64_t col) const {
     if (!active_ || row >= tensor.rows) return {};
-    return {cuda::load<kType, 4>(tensor, row, col + pair), cuda::load<kType, 4>(tensor, row, col + half + pair)};
+    return {cuda::load<kType, 4>(tensor, row, col + front), cuda::load<kType, 4>(tensor, row, col + back)};
   }
   template <DType kType>
   __device__ Pairs load(const Tensor& tensor, int64_t row) const {
@@ -56,14 +59,23 @@ class OwnPairs {
   template <DType kType>
   __device__ void store(const Tensor& tensor, int64_t row, const Pairs& values) const {
     if (!active_ || row >= tensor.rows) return;
-    cuda::store<kType>(tensor, row, head_col + pair, values.front);
-    cuda::store<kType>(tensor, row, head_col + half + pair, values.back);
+    cuda::store<kType>(tensor, row, head_col + front, values.front);
+    cuda::store<kType>(tensor, row, head_col + back, values.back);
   }
 
-  // Every lane of the warp calls these two.
+  // The whole block calls these two.
   __device__ float mean_over_head(const Pairs& terms) const {
+    static_assert(kCudaMaxHeadSize <= 2 * kWarp * 8, "a head takes at most two warps");
     float sum = sum_of(terms.front + terms.back);
-    for (int distance = lanes_ / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(0xffffffffU, sum, distance);
+    for (int distance = min(lanes_, kWarp) / 2; distance > 0; distance /= 2)
+      sum += __shfl_xor_sync(0xffffffffU, sum, distance);
+    if (lanes_ > kWarp) {
+      __shared__ float of_warp[kThreads / kWarp];
+      __syncthreads();
+      if (own_lane() == 0) of_warp[own_warp()] = sum;
+      __syncthreads();
+      sum += of_warp[own_warp() ^ 1];
+    }
     return sum / static_cast<float>(2 * half);
   }
   __device__ float inverse_deviation(const Pairs& x, float epsilon) const {
@@ -73,11 +85,15 @@ class OwnPairs {
   __device__ Pairs norm_weights(const Rope& rope) const {
     Tensor weight = rope.key_weight;
     if (head_col < rope.query_cols) weight.data = rope.query_weight.data;
-    return load_at<DType::f32>(weight, 0, 0);
+    const float offset = rope.weight_offset;
+    const Floats<4> offsets{offset, offset, offset, offset};
+    return load_at<DType::f32>(weight, 0, 0) + Pairs{offsets, offsets};
   }
 
   const int64_t head_col;
   const int half, pair;
+  const bool rotates;
+  const int front, back;  // within the head
 
  private:
   int lanes_;
@@ -85,35 +101,49 @@ class OwnPairs {
 };
 
 // The cosines and sines of a tile's tokens, in shared memory.
-struct TileAngles {
+class TileAngles {
+ public:
+  static int shared_bytes(const Rope& rope) { return static_cast<int>(kTileTokens * rope.table.cols * sizeof(float)); }
+
+  __device__ explicit TileAngles(const Rope& rope) : rope_(rope), packs_(static_cast<int>(rope.table.cols / 4)) {}
+
   // The whole block calls this.
-  __device__ void fetch(const Rope& rope, int64_t first_row, int64_t rows) {
-    if (rope.table.data == nullptr) return;
-    const int packs = static_cast<int>(rope.head_size / 4);
+  __device__ void fetch(int64_t first_row, int64_t rows) const {
+    if (packs_ == 0) return;
     __syncthreads();
-    for (int i = threadIdx.x; i < kTileTokens * packs && first_row + i / packs < rows; i += kThreads) {
-      of_token[i / packs][i % packs] =
-          load_fp32(rope.table, element<int32_t>(rope.positions, first_row + i / packs), i % packs * 4);
+    for (int i = threadIdx.x; i < kTileTokens * packs_ && first_row + i / packs_ < rows; i += kThreads) {
+      angles()[i] = load_fp32(rope_.table, element<int32_t>(rope_.positions, first_row + i / packs_), i % packs_ * 4);
     }
     __syncthreads();
   }
 
-  __device__ Pairs rotate(const Pairs& x, int token, const OwnPairs& own, float direction) const {
-    const int pair = min(own.pair, own.half - 4);
-    const Floats<4> cosines = of_token[token][pair / 4];
-    const Floats<4> sines = direction * of_token[token][(own.half + pair) / 4];
-    return {x.front * cosines + -1.0F * x.back * sines, x.back * cosines + x.front * sines};
+  // Also gives the queries their scale. `row` exists.
+  __device__ Pairs rotate(Pairs x, int64_t row, int token, const OwnPairs& own, float direction) const {
+    if (own.rotates) {
+      const Floats<4> cosines = angles()[token * packs_ + own.front / 4];
+      const Floats<4> sines = direction * angles()[token * packs_ + own.back / 4];
+      x = {x.front * cosines + -1.0F * x.back * sines, x.back * cosines + x.front * sines};
+    }
+    if (rope_.query_scales.data == nullptr || own.head_col >= rope_.query_cols) return x;
+    return element<float>(rope_.query_scales, element<int32_t>(rope_.positions, row)) * x;
   }
 
-  Floats<4> of_token[kTileTokens][kHeadPacks];
+ private:
+  static __device__ Floats<4>* angles() {
+    extern __shared__ Floats<4> tile_angles[];
+    return tile_angles;
+  }
+
+  const Rope& rope_;
+  int packs_;
 };
 
 // Calls write(row, token in its tile, read(row)) for this block's rows, and for a few past the last so that warps stay
 // together.
 template <class Read, class Write>
-__device__ void for_each_token(TileAngles& angles, const Rope& rope, int64_t rows, Read read, Write write) {
+__device__ void for_each_token(const TileAngles& angles, int64_t rows, Read read, Write write) {
   for (int64_t first = int64_t{blockIdx.x} * kTileTokens; first < rows; first += int64_t{gridDim.x} * kTileTokens) {
-    angles.fetch(rope, first, rows);
+    angles.fetch(first, rows);
 #pragma unroll 1
     for (int token = 0; token < kTileTokens && first + token < rows; token += kTokensAtOnce) {
       decltype(read(first)) inputs[kTokensAtOnce];
@@ -127,26 +157,27 @@ __device__ void for_each_token(TileAngles& angles, const Rope& rope, int64_t row
 
 template <DType kType, bool kNormed>
 __global__ void __launch_bounds__(kThreads, kMinBlocksPerSm) rope_kernel(Tensor out, Tensor qkv, Rope rope, int lanes) {
-  __shared__ TileAngles angles;
-  const OwnPairs own(static_cast<int>(rope.head_size), lanes, qkv.cols);
+  const TileAngles angles(rope);
+  const OwnPairs own(rope, lanes, qkv.cols);
   const bool is_value = own.head_col >= out.cols;
   const Tensor target = is_value ? qkv : out;
   const Pairs bias = own.load<DType::f32>(rope.bias, 0);
   const Pairs weights = kNormed ? own.norm_weights(rope) : Pairs{};
   const auto read = [&](int64_t row) { return own.load<kType>(qkv, row); };
-  for_each_token(angles, rope, qkv.rows, read, [&](int64_t row, int token, Pairs x) {
+  for_each_token(angles, qkv.rows, read, [&](int64_t row, int token, Pairs x) {
     x = x + bias;
     if constexpr (kNormed) {
       const float inverse_deviation = own.inverse_deviation(x, rope.epsilon);
       if (!is_value) x = inverse_deviation * x * weights;
     }
-    if (!is_value && rope.table.data != nullptr) x = angles.rotate(x, token, own, 1);
+    if (!is_value && row < qkv.rows) x = angles.rotate(x, row, token, own, 1);
     own.store<kType>(target, row, x);
   });
 }
 
 // Adds up the block's heads. Its row of `per_block` gets the sums for the queries' weight, and then for the keys'.
-__device__ void store_weight_sums(const Tensor& per_block, const Pairs& own_sums, const Rope& rope, int lanes) {
+__device__ void store_weight_sums(const Tensor& per_block, const Pairs& own_sums, const OwnPairs& own, const Rope& rope,
+                                  int lanes) {
   __shared__ Pairs of_thread[kThreads];
   of_thread[threadIdx.x] = own_sums;
   __syncthreads();
@@ -161,9 +192,9 @@ __device__ void store_weight_sums(const Tensor& per_block, const Pairs& own_sums
     if (is_key == for_keys) total = total + of_thread[head * lanes + lane];
   }
   const int64_t row = blockIdx.y * gridDim.x + blockIdx.x;
-  const int col = (for_keys ? size : 0) + 4 * lane;
-  store_as(per_block, row, col, total.front);
-  store_as(per_block, row, col + size / 2, total.back);
+  const int col = for_keys ? size : 0;
+  store_as(per_block, row, col + own.front, total.front);
+  store_as(per_block, row, col + own.back, total.back);
 }
 
 template <DType kType, bool kNormed>
@@ -172,17 +203,17 @@ __global__ void __launch_bounds__(kThreads, kMinBlocksPerSm)
   struct Inputs {
     Pairs gradient, x;
   };
-  __shared__ TileAngles angles;
-  const OwnPairs own(static_cast<int>(rope.head_size), lanes, gradient.cols);
+  const TileAngles angles(rope);
+  const OwnPairs own(rope, lanes, gradient.cols);
   const Pairs bias = kNormed ? own.load<DType::f32>(rope.bias, 0) : Pairs{};
   const Pairs weights = kNormed ? own.norm_weights(rope) : Pairs{};
   Pairs weight_sums = {};
   const auto read = [&](int64_t row) {
     return Inputs{own.load<kType>(gradient, row), kNormed ? own.load<kType>(qkv, row) : Pairs{}};
   };
-  for_each_token(angles, rope, gradient.rows, read, [&](int64_t row, int token, const Inputs& inputs) {
+  for_each_token(angles, gradient.rows, read, [&](int64_t row, int token, const Inputs& inputs) {
     Pairs result = inputs.gradient;
-    if (rope.table.data != nullptr && row < gradient.rows) result = angles.rotate(result, token, own, -1);
+    if (row < gradient.rows) result = angles.rotate(result, row, token, own, -1);
     if constexpr (kNormed) {
       const Pairs x = inputs.x + bias;
       const float inverse_deviation = own.inverse_deviation(x, rope.epsilon);
@@ -193,18 +224,19 @@ __global__ void __launch_bounds__(kThreads, kMinBlocksPerSm)
     }
     own.store<kType>(gradient, row, result);
   });
-  if (kNormed && per_block.data != nullptr) store_weight_sums(per_block, weight_sums, rope, lanes);
+  if (kNormed && per_block.data != nullptr) store_weight_sums(per_block, weight_sums, own, rope, lanes);
 }
 
 int lanes_for(const Rope& rope) {
-  expect(rope.head_size % kCudaHeadSizeMultiple == 0 && rope.head_size <= 4 * kHeadPacks,
+  expect(rope.head_size % kCudaHeadSizeMultiple == 0 && rope.head_size <= kCudaMaxHeadSize &&
+             rope.table.cols % kCudaHeadSizeMultiple == 0,
          "the head size is one that the CUDA kernels take");
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(rope.head_size / 8)));
 }
 
 Grid grid_for(const Tensor& heads, const Rope& rope) {
   return {dim3(ceil_div(heads.rows, kTileTokens), ceil_div(heads.cols / rope.head_size * lanes_for(rope), kThreads)),
-          dim3(kThreads)};
+          dim3(kThreads), TileAngles::shared_bytes(rope)};
 }
 
 }  // namespace

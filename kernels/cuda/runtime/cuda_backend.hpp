@@ -42,8 +42,10 @@ class CudaBackend final : public Backend {
   void dropout(Tensor out, Biased in, Tensor residual, const Dropout& dropout, float scale) override;
   void activate(Tensor out, Biased x, Activation activation) override;
   void activate_backward(Tensor gradient, Biased x, Activation activation, Tensor out) override;
-  void swiglu(Tensor out, Tensor gate, Tensor up) override;
-  void swiglu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out) override;
+  void scale(Tensor x, Tensor factor) override;
+  void soft_cap(Tensor x, float cap) override;
+  void glu(Tensor out, Tensor gate, Tensor up, const Gating& gating) override;
+  void glu_backward(Tensor gate, Tensor up, Tensor out_gradient, Tensor out, const Gating& gating) override;
   void rope(Tensor out, Tensor qkv, const Rope& rope) override;
   void rope_backward(Tensor gradient, const RopeGradients& gradients, Tensor qkv, const Rope& rope) override;
   void dequantise(Tensor out, Tensor codes, Tensor scales) override;
@@ -68,7 +70,7 @@ class CudaBackend final : public Backend {
 
   void add_column_sums(Tensor sums, Tensor x) override;
   void add_sum(Tensor total, Tensor x, Summand summand) override;
-  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, int64_t vocab_size,
+  void cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                      const std::optional<RowWeights>& weights) override;
   void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,

@@ -7,7 +7,7 @@ ModelSpec read_llama(const ModelConfig& config) {
   config.only_each("layer_types", "\"full_attention\"");
   ModelSpec spec = read_llama_like(config, "Llama", {});
   read_biases(config, spec);
-  spec.gguf = {.architecture = "llama", .interleaved_rope = true, .llama3_rope = true};
+  spec.gguf = {.architecture = "llama", .interleaved_rope = true, .rope_divisors = true};
   return spec;
 }
 

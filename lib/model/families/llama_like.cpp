@@ -1,7 +1,6 @@
 #include "model/families/llama_like.hpp"
 
 #include <nlohmann/json.hpp>
-#include <set>
 
 namespace finetune {
 namespace {
@@ -22,39 +21,6 @@ ModuleNames llama_names() {
           .head = {"lm_head", "output"}};
 }
 
-// transformers 4 writes rope_theta and rope_scaling; 5 puts both in rope_parameters.
-RopeSpec read_rope(const ModelConfig& config, double usual_theta, int64_t max_positions) {
-  const bool scaled = !config.section("rope_scaling").keys().empty();
-  const ModelConfig rope = config.section(scaled ? "rope_scaling" : "rope_parameters");
-  RopeSpec spec{rope.positive("rope_theta", config.positive("rope_theta", usual_theta))};
-  for (const ModelConfig* holder : {&config, &rope}) holder->only("partial_rotary_factor", "1");
-  config.only("rope_interleaved", "false");
-
-  const std::string key = rope.has("rope_type") ? "rope_type" : "type";
-  const std::string type = rope.text(key, "default");
-  if (type != "default" && type != "linear" && type != "llama3") {
-    rope.refuse(key, "a RoPE scaling that is implemented: llama3 or linear");
-  }
-  const std::set<std::string> known{"rope_type",        "type",
-                                    "rope_theta",       "partial_rotary_factor",
-                                    "factor",           "low_freq_factor",
-                                    "high_freq_factor", "original_max_position_embeddings"};
-  for (const std::string& setting : rope.keys()) {
-    if (!known.contains(setting)) rope.only(setting, "null");
-  }
-  if (type == "default") return spec;
-  RopeScaling& scaling = spec.scaling;
-  scaling.factor = rope.positive("factor", std::nullopt);
-  if (type == "linear") return spec;
-  scaling.low_frequency_factor = rope.positive("low_freq_factor", std::nullopt);
-  scaling.high_frequency_factor = rope.positive("high_freq_factor", std::nullopt);
-  scaling.original_context =
-      config.size("original_max_position_embeddings", rope.size("original_max_position_embeddings", max_positions));
-  if (scaling.high_frequency_factor <= scaling.low_frequency_factor)
-    rope.refuse("high_freq_factor", "above low_freq_factor");
-  return spec;
-}
-
 // PyTorch counts a negative index from the end.
 std::optional<TokenId> read_padding_token(const ModelConfig& config, std::optional<TokenId> usual, int64_t vocab_size) {
   const Json* given = config.find("pad_token_id");
@@ -71,21 +37,40 @@ AttentionSpec read_attention(const ModelConfig& config, const LlamaDefaults& def
       config.size("head_dim", defaults.head_size > 0 ? defaults.head_size : spec.hidden_size / heads);
   if (heads % kv_heads != 0) config.refuse("num_key_value_heads", "a divisor of num_attention_heads");
   if (head_size == 0 || head_size % 2 != 0) config.refuse("head_dim", "even, for RoPE to pair its elements");
-  return {.heads = heads,
-          .kv_heads = kv_heads,
-          .head_size = head_size,
-          .rope = read_rope(config, defaults.rope_theta, spec.max_positions)};
+  return {.heads = heads, .kv_heads = kv_heads, .head_size = head_size};
 }
 
 }  // namespace
 
 ModelSpec read_llama_like(const ModelConfig& config, const std::string& family, const LlamaDefaults& defaults) {
   config.only("hidden_act", "\"silu\"");
+  ModelSpec spec = read_sizes(config, family, defaults);
+  const RopeSpec rope = read_rope(
+      config, rope_section(config),
+      {spec.layers.front().attention.head_size, spec.max_positions, defaults.rope_theta, defaults.rotary_share});
+  for (LayerSpec& layer : spec.layers) {
+    layer.attention.rope = rope;
+    layer.feed_forward.activation = Activation::silu;
+  }
+  // Qwen's guide to long texts adds YaRN and leaves max_position_embeddings as it was.
+  if (rope.kind == RopeKind::yarn) {
+    const double stretched = std::min(rope.factor * static_cast<double>(rope.original_context), 0x1p21);
+    spec.max_positions = std::max(spec.max_positions, static_cast<int64_t>(stretched));
+  }
+  return spec;
+}
+
+void read_window(const ModelConfig& config, ModelSpec& spec, int64_t usual) {
+  const int64_t window = config.is_null("sliding_window") ? 0 : config.size("sliding_window", usual);
+  for (LayerSpec& layer : spec.layers) layer.attention.window = window;
+}
+
+ModelSpec read_sizes(const ModelConfig& config, const std::string& family, const LlamaDefaults& defaults) {
   ModelSpec spec{.family = family, .torch_class = family + "ForCausalLM", .names = llama_names()};
   spec.vocab_size = config.size("vocab_size", defaults.vocab_size);
   spec.hidden_size = config.size("hidden_size", defaults.hidden_size);
   spec.max_positions = spec.trained_length = config.size("max_position_embeddings", defaults.max_positions);
-  spec.final_norm = {NormKind::rms, static_cast<float>(config.positive("rms_norm_eps", 1e-6))};
+  spec.final_norm = {NormKind::rms, static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon))};
   const LayerSpec layer{
       spec.final_norm,
       read_attention(config, defaults, spec),
@@ -96,6 +81,12 @@ ModelSpec read_llama_like(const ModelConfig& config, const std::string& family, 
   spec.end_tokens = config.tokens("eos_token_id", defaults.end_tokens);
   spec.padding_token = read_padding_token(config, defaults.padding_token, spec.vocab_size);
   return spec;
+}
+
+void add_qk_norms(ModelSpec& spec) {
+  for (LayerSpec& layer : spec.layers) layer.attention.qk_norm = layer.norm;
+  spec.names.query_norm = {"self_attn.q_norm", "attn_q_norm"};
+  spec.names.key_norm = {"self_attn.k_norm", "attn_k_norm"};
 }
 
 void read_biases(const ModelConfig& config, ModelSpec& spec) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/families/family.hpp"
+#include "model/families/rope_config.hpp"
 
 namespace finetune {
 
@@ -19,10 +20,21 @@ struct LlamaDefaults {
   bool tied_head = false;
   std::vector<TokenId> end_tokens = {2};
   std::optional<TokenId> padding_token = {};
+  double norm_epsilon = 1e-6;
+  double rotary_share = 0;  // 0 if the family has no partial_rotary_factor
 };
 
 // The layers are all alike, and have no biases. The caller fills in `gguf`.
 ModelSpec read_llama_like(const ModelConfig& config, const std::string& family, const LlamaDefaults& defaults);
+
+// The same, but the caller also fills in RoPE and the activation.
+ModelSpec read_sizes(const ModelConfig& config, const std::string& family, const LlamaDefaults& defaults);
+
+// Gives every layer the window of sliding_window, where null means none.
+void read_window(const ModelConfig& config, ModelSpec& spec, int64_t usual);
+
+// Like the blocks' other norms.
+void add_qk_norms(ModelSpec& spec);
 
 // Reads attention_bias and mlp_bias.
 void read_biases(const ModelConfig& config, ModelSpec& spec);

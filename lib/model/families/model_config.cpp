@@ -32,6 +32,22 @@ ModelConfig ModelConfig::section(const std::string& key) const {
   return inner;
 }
 
+ModelConfig ModelConfig::with_defaults(std::string_view defaults) const {
+  ModelConfig parsed;
+  parsed.values_ = std::make_shared<Json>(Json::parse(defaults));
+  return with_defaults(parsed);
+}
+
+ModelConfig ModelConfig::with_defaults(const ModelConfig& defaults) const {
+  Json values = *values_;
+  for (const auto& [key, value] : defaults.values_->items()) {
+    if (!has(key)) values[key] = value;
+  }
+  ModelConfig filled = *this;
+  filled.values_ = std::make_shared<Json>(std::move(values));
+  return filled;
+}
+
 bool ModelConfig::is_null(const std::string& key) const { return values_->contains(key) && !has(key); }
 
 const Json* ModelConfig::find(const std::string& key) const {
@@ -62,11 +78,25 @@ int64_t ModelConfig::size(const std::string& key, int64_t fallback) const {
   return value->get<int64_t>();
 }
 
+int64_t ModelConfig::count(const std::string& key, int64_t fallback) const {
+  return has(key) && *find(key) == 0 ? 0 : size(key, fallback);
+}
+
 double ModelConfig::positive(const std::string& key, std::optional<double> fallback) const {
   const Json* value = find(key);
   if (value == nullptr && fallback) return *fallback;
   if (value == nullptr || !value->is_number() || *value <= 0) refuse(key, "a positive number");
   return value->get<double>();
+}
+
+std::vector<double> ModelConfig::positives(const std::string& key, int64_t count) const {
+  const Json* list = find(key);
+  const auto is_positive = [](const Json& item) { return item.is_number() && item > 0; };
+  if (list == nullptr || !list->is_array() || std::ssize(*list) != count ||
+      !std::all_of(list->begin(), list->end(), is_positive)) {
+    refuse(key, fmt::format("a list of {} positive numbers", count));
+  }
+  return list->get<std::vector<double>>();
 }
 
 bool ModelConfig::flag(const std::string& key, bool fallback) const {

@@ -19,6 +19,10 @@ class ModelConfig {
   // The object under `key`, which is empty if there is none.
   ModelConfig section(const std::string& key) const;
 
+  // The same, with each key of the JSON object `defaults` that it lacks.
+  ModelConfig with_defaults(std::string_view defaults) const;
+  ModelConfig with_defaults(const ModelConfig& defaults) const;
+
   // Null for a key that is missing or null, which `keys` leaves out too.
   const Json* find(const std::string& key) const;
   std::vector<std::string> keys() const;
@@ -26,8 +30,12 @@ class ModelConfig {
   // For the few keys where null does not mean the default.
   bool is_null(const std::string& key) const;
   int64_t size(const std::string& key, int64_t fallback) const;
+  // A size that may be 0.
+  int64_t count(const std::string& key, int64_t fallback) const;
   // With no fallback the key is required.
   double positive(const std::string& key, std::optional<double> fallback) const;
+  // A list of so many, which is required.
+  std::vector<double> positives(const std::string& key, int64_t count) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::string& fallback) const;
   std::vector<std::string> texts(const std::string& key) const;

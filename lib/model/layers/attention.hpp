@@ -1,4 +1,4 @@
-// The mixer of most models: causal self-attention, with optional grouped queries, QK norm, RoPE and sliding window.
+// The mixer of most models: causal self-attention, with the options of AttentionSpec.
 #pragma once
 
 #include "model/layers/layer_builder.hpp"

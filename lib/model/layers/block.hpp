@@ -17,6 +17,9 @@ struct Block {
   GroupId group;
   Residual mixer;
   Residual feed_forward;
+  // These are optional, and come in this order. With them, every branch has an output norm.
+  std::optional<Residual> per_layer;
+  Parameter stream_scalar;
 };
 
 // One batch's way through a block.
@@ -35,6 +38,7 @@ class BlockPass {
   void backward(const StreamGradient& gradient, const BranchGradient& earlier);
 
  private:
+  void feed_forward(Tensor out);
   // Calls body(the feed-forward's pass, its inputs, the first row) for each chunk.
   template <class Body>
   void for_each_chunk(const Body& body) const;
@@ -47,6 +51,8 @@ class BlockPass {
   std::optional<ResidualPass> feed_forward_;  // unless it runs in chunks
   Tensor x_;
   Tensor mixed_;  // the residual stream between the two
+  std::optional<ResidualPass> per_layer_;
+  Tensor fed_;  // its input
 };
 
 }  // namespace finetune

@@ -3,8 +3,8 @@
 namespace finetune {
 namespace {
 
-RowIndex choice_in(const VocabularySlice& slice, const Architecture& model, const RowIndex& ids) {
-  return {ids.indices, ids.order, slice.first_token, model.spec.embedding_scale};
+RowIndex choice_in(const VocabularySlice& slice, const RowIndex& ids, float scale) {
+  return {ids.indices, ids.order, slice.first_token, scale};
 }
 
 void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const RowIndex& choice) {
@@ -15,13 +15,24 @@ void scatter(const Pass& pass, const Parameter& table, Tensor gradient, const Ro
 
 }  // namespace
 
-Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
-  const Tensor x = pass.floats(tokens.count(), model.spec.hidden_size);
-  for (const VocabularySlice& slice : model.embedding) {
+Tensor look_up(const Pass& pass, const EmbeddingTable& table, const DeviceTokens& tokens, float scale) {
+  const Tensor x = pass.floats(tokens.count(), table.front().weight().cols);
+  for (const VocabularySlice& slice : table) {
     pass.holding(slice.group(), [&] {
-      pass.device.gather_rows(x, pass.weights(slice.weight()), choice_in(slice, model, tokens.ids), Write::replace);
+      pass.device.gather_rows(x, pass.weights(slice.weight()), choice_in(slice, tokens.ids, scale), Write::replace);
     });
   }
+  return x;
+}
+
+void look_up_backward(const Pass& pass, const EmbeddingTable& table, const DeviceTokens& tokens, float scale,
+                      Tensor gradient) {
+  for (const VocabularySlice& slice : table)
+    scatter(pass, slice.weight(), gradient, choice_in(slice, tokens.learning_ids, scale));
+}
+
+Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
+  const Tensor x = look_up(pass, model.embedding, tokens, model.spec.embedding_scale);
   if (model.positions != kNoGroup) {
     pass.holding(model.positions, [&] {
       if (const Tensor table = pass.weights(model.position_embedding))
@@ -36,9 +47,7 @@ void embed_backward(const Pass& pass, const Architecture& model, const DeviceTok
                     Tensor gradient) {
   if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout, 1);
   if (model.position_embedding) scatter(pass, model.position_embedding, gradient, tokens.positions);
-  for (const VocabularySlice& slice : model.embedding) {
-    scatter(pass, slice.weight(), gradient, choice_in(slice, model, tokens.learning_ids));
-  }
+  look_up_backward(pass, model.embedding, tokens, model.spec.embedding_scale, gradient);
 }
 
 }  // namespace finetune

@@ -63,7 +63,8 @@ void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens&
   const Tensor logits = head.forward(loss.logit_dtype);
 
   const RowWeights weights{loss.weights.scale, loss.weights.each.slice_cols(first, count)};
-  device.cross_entropy(losses, logits, tokens.targets.slice_cols(first, count), model.spec.vocab_size,
+  device.cross_entropy(losses, logits, tokens.targets.slice_cols(first, count),
+                       {model.spec.vocab_size, model.spec.logit_softcap},
                        loss.x_gradient ? std::optional(weights) : std::nullopt);
   if (loss.sum) device.add_sum(loss.sum, losses, Summand::values);
   if (!loss.x_gradient) return;
@@ -78,7 +79,10 @@ void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens&
 }  // namespace
 
 Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x) {
-  return HeadPass(pass, model, model.final_norm.forward(pass, pass.floats(x.rows, 2), x)).forward(DType::f32);
+  const Tensor logits =
+      HeadPass(pass, model, model.final_norm.forward(pass, pass.floats(x.rows, 2), x)).forward(DType::f32);
+  if (model.spec.logit_softcap > 0) pass.device.soft_cap(logits, model.spec.logit_softcap);
+  return logits;
 }
 
 void head_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x,

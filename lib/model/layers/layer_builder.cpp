@@ -8,6 +8,24 @@
 #include "core/error.hpp"
 
 namespace finetune {
+namespace {
+
+// The pieces of `whole` in the order of `LinearShape::alternating`, where an output has `row` elements.
+std::vector<TensorPart> in_layer_order(const TensorPart& whole, const LinearShape& shape, int64_t row) {
+  if (shape.alternating == 0) return {whole};
+  const int64_t run = shape.alternating * row;
+  std::vector<TensorPart> parts;
+  for (const int64_t start : {run, int64_t{0}}) {
+    for (int64_t first = start; first < whole.count; first += 2 * run) {
+      TensorPart& part = parts.emplace_back(whole);
+      part.first = first;
+      part.count = run;
+    }
+  }
+  return parts;
+}
+
+}  // namespace
 
 LayerBuilder::LayerBuilder(ParameterLayout& layout, const ModelSpec& spec, const LoraSpec& lora, int64_t length)
     : layout_(layout), spec_(spec), lora_(lora), length_(length) {
@@ -50,28 +68,51 @@ Parameter LayerBuilder::small_tensor(const std::string& name, const std::vector<
   return tensor;
 }
 
-Parameter LayerBuilder::rope_table(const std::vector<double>& frequencies) {
-  Parameter& table = rope_tables_[frequencies];
-  if (table) return table;
-  const int64_t cols = 2 * std::ssize(frequencies);
-  table = place(layout_.positions, {{.count = length_ * cols, .fill = Fill::rope, .frequencies = frequencies}}, length_,
-                cols);
-  return table;
+Parameter LayerBuilder::constant(int64_t rows, int64_t cols,
+                                 const std::function<double(int64_t row, int64_t col)>& formula) {
+  const auto at = [=](int64_t element) { return formula(element / cols, element % cols); };
+  return place(layout_.positions, {{.count = rows * cols, .fill = Fill::formula, .formula = at}}, rows, cols);
+}
+
+RopeTables LayerBuilder::rope_tables(const RopeSpec& rope) {
+  for (const auto& [known, tables] : rope_tables_) {
+    if (known == rope) return tables;
+  }
+  const int64_t first_long = rope.is_long(length_) ? rope.first_row(length_) : length_;
+  const int64_t half = rope.size / 2;
+  const auto cosine_or_sine = [=, amplitude = rope.amplitude, of_short = rope.frequencies(),
+                               of_long = rope.frequencies(true)](int64_t row, int64_t col) {
+    const double angle = row < first_long ? static_cast<double>(row) * of_short[col % half]
+                                          : static_cast<double>(row - first_long) * of_long[col % half];
+    return amplitude * (col < half ? std::cos(angle) : std::sin(angle));
+  };
+  RopeTables tables{constant(rope.first_row(length_) + length_, rope.size, cosine_or_sine)};
+  if (rope.query_growth > 0 && length_ > rope.original_context) {
+    tables.query_scales =
+        constant(1, length_, [growth = rope.query_growth, span = rope.original_context](int64_t, int64_t position) {
+          return 1 + growth * std::log1p(std::floor(static_cast<double>(position) / static_cast<double>(span)));
+        });
+  }
+  return rope_tables_.emplace_back(rope, tables).second;
 }
 
 NormLayer LayerBuilder::norm(const std::string& module, int64_t size, const NormSpec& norm) {
-  const Parameter weight = vector(module + ".weight", size, Fill::ones);
+  const Parameter weight = vector(module + ".weight", size, norm.weight_offset == 0 ? Fill::ones : Fill::zeros);
   const Parameter bias = norm.kind == NormKind::layer ? vector(module + ".bias", size, Fill::zeros) : Parameter{};
-  return {weight, bias, norm.epsilon, norm.kind};
+  return {weight, bias, norm.epsilon, norm.kind, norm.weight_offset};
 }
 
 Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& stored, bool bias, float init_std) {
   Linear layer{.inputs = stored.front().inputs, .input_major = spec_.input_major};
   std::vector<TensorPart> biases;
-  for (const auto& [module, inputs, outputs] : stored) {
+  for (const LinearShape& shape : stored) {
+    const auto& [module, inputs, outputs, alternating] = shape;
+    const TensorPart whole{
+        .name = module + ".weight", .count = inputs * outputs, .fill = Fill::normal, .spread = init_std};
+    const std::vector<int64_t>& sides = layout_.shapes[whole.name] =
+        spec_.input_major ? std::vector{inputs, outputs} : std::vector{outputs, inputs};
     // Each starts on a quantisation block, so that none shares a scale with another.
-    const Parameter weight = spec_.input_major ? matrix(group, module + ".weight", inputs, outputs, init_std)
-                                               : matrix(group, module + ".weight", outputs, inputs, init_std);
+    const Parameter weight = place(group, in_layer_order(whole, shape, inputs), sides[0], sides[1]);
     LinearPart* last = layer.weights.empty() || spec_.input_major ? nullptr : &layer.weights.back();
     if (last != nullptr && last->matrix.offset + last->outputs * inputs == weight.offset) {
       last->matrix.rows = last->outputs += outputs;
@@ -81,7 +122,8 @@ Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& store
     layer.outputs += outputs;
     layout_.largest_matrix = std::max(layout_.largest_matrix, layer.weights.back().matrix.elements());
     if (!bias) continue;
-    biases.push_back({.name = module + ".bias", .count = outputs});
+    std::ranges::copy(in_layer_order({.name = module + ".bias", .count = outputs}, shape, 1),
+                      std::back_inserter(biases));
     layout_.shapes[biases.back().name] = {outputs};
   }
   if (bias) layer.bias = place(layout_.vectors, std::move(biases), 1, layer.outputs);
@@ -90,12 +132,12 @@ Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& store
 }
 
 Linear LayerBuilder::input_projection(const BlockScope& block, const std::vector<ModuleName>& names,
-                                      const std::vector<int64_t>& widths, bool bias) {
+                                      const std::vector<int64_t>& widths, bool bias, int64_t alternating) {
   expect(names.size() == 1 || names.size() == widths.size(), "a projection is stored whole or output by output");
   std::vector<LinearShape> stored;
   for (size_t i = 0; i < names.size(); ++i) {
     const int64_t outputs = names.size() == 1 ? std::reduce(widths.begin(), widths.end()) : widths[i];
-    stored.push_back({block.prefix + names[i].hf, spec_.hidden_size, outputs});
+    stored.push_back({block.prefix + names[i].hf, spec_.hidden_size, outputs, i == 0 ? alternating : 0});
   }
   return linear(block.group, stored, bias, spec_.init_std);
 }
@@ -121,7 +163,8 @@ void LayerBuilder::adapt(Linear& layer, const std::vector<LinearShape>& stored) 
     layout_.adapter_shapes[a_matrices.back().name] = {rank, shape.inputs};
     layout_.adapter_shapes[b.name] = {shape.outputs, rank};
     const int64_t outputs = &shape == &stored.back() ? layer.outputs - first_output : shape.outputs;
-    layer.lora_b.push_back({place(layout_.adapters, {b}, outputs, rank), first_output, outputs});
+    layer.lora_b.push_back(
+        {place(layout_.adapters, in_layer_order(b, shape, rank), outputs, rank), first_output, outputs});
   }
   if (layer.lora_b.empty()) return;
   layer.lora_a = place(layout_.adapters, std::move(a_matrices), rank * std::ssize(layer.lora_b), layer.inputs);

@@ -14,6 +14,11 @@ struct BlockScope {
   GroupId group = kNoGroup;
 };
 
+struct RopeTables {
+  Parameter angles;
+  Parameter query_scales;  // optional
+};
+
 class LayerBuilder {
  public:
   // Starts `layout` with the groups of the vectors and the adapters. `length` is the most tokens a row will have.
@@ -28,13 +33,16 @@ class LayerBuilder {
   Parameter vector(const std::string& name, int64_t length, Fill fill, int64_t padded_length = 0);
   // A small tensor that is held with the vectors, in fp32. Its first dimension is the rows.
   Parameter small_tensor(const std::string& name, const std::vector<int64_t>& shape, float init_std);
-  // Layers with the same frequencies share a table.
-  Parameter rope_table(const std::vector<double>& frequencies);
+  // A table that is worked out, and neither stored nor trained.
+  Parameter constant(int64_t rows, int64_t cols, const std::function<double(int64_t row, int64_t col)>& formula);
+  // Layers with the same RoPE share these.
+  RopeTables rope_tables(const RopeSpec& rope);
 
   NormLayer norm(const std::string& module, int64_t size, const NormSpec& norm);
   // From the residual stream to outputs of these `widths`. `names` has one name for all of them, or one for each.
+  // `alternating` is that of the first.
   Linear input_projection(const BlockScope& block, const std::vector<ModuleName>& names,
-                          const std::vector<int64_t>& widths, bool bias);
+                          const std::vector<int64_t>& widths, bool bias, int64_t alternating = 0);
   // Back to the residual stream.
   Linear output_projection(const BlockScope& block, const ModuleName& name, int64_t inputs, bool bias);
   // Lists the modules as ones that LoRA can adapt, and gives `layer` an adapter for each that is a target. The last one
@@ -48,7 +56,7 @@ class LayerBuilder {
   const ModelSpec& spec_;
   const LoraSpec& lora_;
   int64_t length_;
-  std::map<std::vector<double>, Parameter> rope_tables_;
+  std::vector<std::pair<RopeSpec, RopeTables>> rope_tables_;
 };
 
 }  // namespace finetune

@@ -6,12 +6,15 @@
 namespace finetune {
 
 struct NormLayer {
-  Parameter weight;
-  Parameter bias;  // optional
+  Parameter weight;  // absent where there is no norm
+  Parameter bias;    // optional
   float epsilon = 0;
   NormKind kind = NormKind::layer;
+  float weight_offset = 0;
 
-  Norm weights(const Pass& pass) const { return {pass.weights(weight), pass.weights(bias), epsilon, kind}; }
+  Norm weights(const Pass& pass) const {
+    return {pass.weights(weight), pass.weights(bias), epsilon, kind, weight_offset};
+  }
 
   // Returns the normalised operands, taken from the arena.
   Tensor forward(const Pass& pass, Tensor statistics, Tensor x) const {

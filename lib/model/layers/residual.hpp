@@ -1,4 +1,4 @@
-// The pre-norm residual connection round a sublayer: out = x + scale * dropout(sublayer(norm(x))).
+// The residual connection round a sublayer: out = x + scale * dropout(output_norm(sublayer(norm(x)))).
 #pragma once
 
 #include "model/layers/norm.hpp"
@@ -7,15 +7,17 @@
 namespace finetune {
 
 struct Residual {
-  // What turns the stream's gradient into this branch's, which is kept in `values`.
+  // What turns the stream's gradient into this branch's, which is kept in `values`. An output norm starts from the
+  // stream's own instead, which may be too small for 16 bits.
   BranchGradient branch_gradient(Tensor values, const LayerInputs& inputs) const {
-    return {values, inputs.dropout_at(dropout_site), scale};
+    return output_norm.weight ? BranchGradient{} : BranchGradient{values, inputs.dropout_at(dropout_site), scale};
   }
 
-  NormLayer norm;
+  NormLayer norm;  // optional if this branch and the one before have output norms
   std::shared_ptr<const Sublayer> sublayer;
   DropoutSite dropout_site = DropoutSite::mixer;
   float scale = 1;
+  NormLayer output_norm = {};  // optional
 };
 
 // The gradient of the residual stream, at whatever depth the backward pass has reached.
@@ -36,6 +38,11 @@ class ResidualPass {
   void backward(const StreamGradient& gradient, Tensor x, const BranchGradient& earlier);
 
  private:
+  bool adds_plainly() const { return dropout_.probability == 0 && layer_.scale == 1; }
+  Tensor as_operand(Tensor x) const;
+  void add_normed_output(Tensor out, Tensor x);
+  void output_norm_backward(const StreamGradient& gradient);
+
   const Pass& pass_;
   const Residual& layer_;
   Dropout dropout_;
@@ -43,6 +50,9 @@ class ResidualPass {
   LinearPass input_;
   std::unique_ptr<SublayerPass> sublayer_;
   LinearPass output_;
+  // What an output norm saves. Its input is fp32, because Gemma's passes fp16's range.
+  Tensor branch_;
+  Tensor branch_statistics_;
 };
 
 }  // namespace finetune

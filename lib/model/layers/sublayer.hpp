@@ -10,7 +10,13 @@
 namespace finetune {
 
 // Each has its own random numbers.
-enum class DropoutSite : uint64_t { probabilities, mixer, feed_forward };
+enum class DropoutSite : uint64_t { probabilities, mixer, feed_forward, per_layer };
+
+// A token's keys and values side by side, which one block makes and later ones read too.
+struct SharedKv {
+  Tensor values;
+  Tensor gradient = {};  // fp32: what the later ones add up
+};
 
 // What differs from one block or batch to the next, besides the residual stream.
 struct LayerInputs {
@@ -21,6 +27,8 @@ struct LayerInputs {
   int64_t rows = tokens.count();  // fewer for a chunk of the tokens, which only a feed-forward can take
   // When generating: a recurrent mixer's state before these tokens, which it moves on past them.
   Tensor state = {};
+  SharedKv shared_kv = {};  // unless there is a cache
+  Tensor per_layer = {};  // this block's own embedding of the tokens, which its backward pass replaces by its gradient
 
   LayerInputs chunk(int64_t first, int64_t count) const { return {tokens, dropout.of_rows(first, count), {}, count}; }
   Dropout dropout_at(DropoutSite site) const {
@@ -45,6 +53,8 @@ class SublayerPass {
   virtual void forward() = 0;
   // What the output projection reads. It is saved, or else computed now.
   virtual Tensor hidden() = 0;
+  // What each row of that is multiplied by, if anything. Only a norm on the output can undo it.
+  virtual Tensor hidden_scales() const { return {}; }
   // It may overwrite `hidden_gradient` and the saved activations.
   virtual Backward backward(Tensor hidden_gradient, bool wants_hidden) = 0;
 };

@@ -34,6 +34,18 @@ std::vector<int32_t> within_window(std::vector<int32_t> window_left, int64_t win
   return window_left;
 }
 
+std::vector<int32_t> rope_rows_of(const TokenBatch& batch, const RopeSpec& rope) {
+  std::vector<int32_t> rows = batch.positions;
+  int64_t length = 0;
+  for (size_t i = rows.size(); i-- > 0;) {
+    const int32_t position = batch.positions[i];
+    if (length == 0) length = std::max<int64_t>(position + 1, batch.text_length);
+    rows[i] += narrow<int32_t>(rope.first_row(length));
+    if (position == 0) length = 0;
+  }
+  return rows;
+}
+
 }  // namespace
 
 TokenBatch TokenBatch::largest(int64_t sequences, int64_t length) {
@@ -64,10 +76,13 @@ DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenB
                        ? upload_choice(pass, without_row(batch.ids, *spec.padding_token), true)
                        : ids),
       positions(upload_choice(pass, batch.positions, for_backward)),
+      rope_rows(positions.indices),
       predictors(upload_choice(pass, batch.predictors, for_backward)),
       targets(upload(pass, batch.targets)),
       slots(for_backward ? upload(pass, batch.slots) : Tensor{}),
       max_targets(batch.max_targets) {
+  if (const auto rope = spec.rope(); rope && !rope->long_paces.empty())
+    rope_rows = upload(pass, rope_rows_of(batch, *rope));
   for (const LayerSpec& layer : spec.layers) {
     const int64_t window = layer.attention.window;
     if (masks.contains(window)) continue;

@@ -23,6 +23,8 @@ struct TokenBatch {
   std::vector<TokenId> targets;
   // The most targets that any rank has in this micro-batch. All run the head as often, because it may communicate.
   int64_t max_targets = 0;
+  // When generating: the length of the whole text, of which these tokens may not be the last.
+  int64_t text_length = 0;
 };
 
 struct AttentionMask {
@@ -40,6 +42,7 @@ struct DeviceTokens {
   RowIndex ids;
   RowIndex learning_ids;  // for the backward pass: the same, with no row for the padding token
   RowIndex positions;
+  Tensor rope_rows;  // of RoPE's tables: the positions, unless a text is long for LongRoPE
   RowIndex predictors;
   std::map<int64_t, AttentionMask> masks;  // for each `window` that a layer has
   Tensor targets;

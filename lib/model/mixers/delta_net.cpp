@@ -61,7 +61,7 @@ class DeltaNetPass final : public SublayerPass {
   Tensor hidden() override {
     const Tensor normed = normalise();
     const Tensor gated = pass_.operands(tokens_, spec_.value_cols());
-    pass_.device.swiglu(gated, gate(projected()), normed);
+    pass_.device.glu(gated, gate(projected()), normed, {Activation::silu});
     return gated;
   }
 
@@ -74,7 +74,7 @@ class DeltaNetPass final : public SublayerPass {
       const Arena::Scope norm_scope(pass_.arena);
       const Tensor normed = normalise();
       pass_.device.copy(gate(gradient), gate(projected()), Write::replace);
-      pass_.device.swiglu_backward(gate(gradient), normed, gated_gradient, gated);
+      pass_.device.glu_backward(gate(gradient), normed, gated_gradient, gated, {Activation::silu});
       pass_.device.zero(recalled_gradient);
       layer_.norm.backward(pass_, by_heads(recalled_gradient), by_heads(normed), statistics_, by_heads(recalled_));
     }

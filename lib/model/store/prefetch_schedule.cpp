@@ -23,12 +23,19 @@ void PrefetchSchedule::add_backwards(const std::vector<Block>& blocks) {
   for (auto block = blocks.rbegin(); block != blocks.rend(); ++block) add(block->group);
 }
 
+void PrefetchSchedule::add_per_layer(const Architecture& model) {
+  if (!model.per_layer) return;
+  add_forwards(model.per_layer->table);
+  add(model.per_layer->group);
+}
+
 PrefetchSchedule PrefetchSchedule::of_weights(const Architecture& model, const PassShape& shape) {
   PrefetchSchedule schedule;
   schedule.add(model.vectors);
   schedule.add(model.adapters);
   schedule.add_forwards(model.embedding);
   schedule.add(model.positions);
+  schedule.add_per_layer(model);
   for (const Block& block : model.blocks) schedule.add(block.group);
   for (int64_t slice = 0; slice < shape.scoring_slices; ++slice) schedule.add_forwards(model.head);
   for (int64_t slice = 0; slice < shape.training_slices; ++slice) {
@@ -36,8 +43,10 @@ PrefetchSchedule PrefetchSchedule::of_weights(const Architecture& model, const P
     // Going back starts from the last slice of the vocabulary, which is still at hand.
     schedule.add_backwards(model.head);
   }
-  // The embedding's backward pass needs no weights.
-  if (shape.training_slices > 0) schedule.add_backwards(model.blocks);
+  if (shape.training_slices == 0) return schedule;
+  schedule.add_backwards(model.blocks);
+  // The tables' backward pass needs no weights.
+  if (model.per_layer) schedule.add(model.per_layer->group);
   return schedule;
 }
 
@@ -46,6 +55,7 @@ PrefetchSchedule PrefetchSchedule::of_gradients(const Architecture& model, const
   if (shape.training_slices == 0) return schedule;
   for (int64_t slice = 0; slice < shape.training_slices; ++slice) schedule.add_backwards(model.head);
   schedule.add_backwards(model.blocks);
+  schedule.add_per_layer(model);
   schedule.add(model.has_adapters() ? model.adapters : model.vectors);
   schedule.add(model.position_embedding.group);
   schedule.add_forwards(model.embedding);

@@ -32,6 +32,7 @@ class PrefetchSchedule {
   void add_forwards(const std::vector<VocabularySlice>& slices);
   void add_backwards(const std::vector<VocabularySlice>& slices);
   void add_backwards(const std::vector<Block>& blocks);
+  void add_per_layer(const Architecture& model);
 
   std::vector<GroupId> order_;
   std::vector<size_t> last_turn_;  // of each group

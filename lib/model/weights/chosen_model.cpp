@@ -31,6 +31,7 @@ ChosenModel::ChosenModel(const ModelChoice& choice)
       spec(read_spec(source)),
       base_was_chosen(choice.nf4.has_value()) {
   if (adapter) {
+    fit_to_text_model(*adapter, spec);
     check_adapter(*adapter, spec);
     add_end_tokens(spec, adapter->source);
     lora = adapter->lora;

@@ -10,6 +10,7 @@
 #include "formats/safetensors_writer.hpp"
 #include "model/architecture.hpp"
 #include "model/weights/model_files.hpp"
+#include "model/weights/model_weights.hpp"
 
 namespace finetune {
 
@@ -20,14 +21,22 @@ const char* weights_file_of(const Architecture& model);
 
 struct FolderContents {
   // Of an adapter's folder if `model` has adapters. Reads the config and the tokenizer's files now, so nothing that
-  // happens to `origin`'s files later can lose the run.
-  FolderContents(const Architecture& model, ChosenModel& origin, const StoredDType& dtype_of, const TextFormat& format);
+  // happens to `origin`'s files later can lose the run. `base_weights` is null for random ones.
+  FolderContents(const Architecture& model, ChosenModel& origin, const std::shared_ptr<ModelWeights>& base_weights,
+                 const StoredDType& dtype_of, const TextFormat& format);
 
-  int64_t small_file_bytes() const;
+  // What the file holds: `tensors` as it spells them, and those that are carried over from `base`.
+  std::map<std::string, StoredTensor> stored_tensors() const;
+  const std::string& spelling(const std::string& name) const;
+  // Of the small files and the carried tensors, which a checkpoint has too.
+  int64_t untrained_bytes() const;
   int64_t bytes() const;
 
   std::string weights_file;
   std::map<std::string, StoredTensor> tensors;
+  // Null unless it has tensors to carry. Their names and the text model's stay as it has them, for older programs.
+  std::shared_ptr<ModelWeights> base;
+  std::map<std::string, std::string> spellings;
   std::map<std::string, std::string> metadata;
   SmallFiles small_files;
   // The dtype, if any, that the matrices were rounded to for evaluation. Those stored in it are rounded to nearest,
@@ -37,7 +46,8 @@ struct FolderContents {
 
 class FolderWriter {
  public:
-  // The leader writes the small files into `folder`, which exists. `contents` must outlive this.
+  // The leader writes the small files and the carried tensors into `folder`, which exists. `contents` must outlive
+  // this.
   FolderWriter(const fs::path& folder, const FolderContents& contents, const CoWriters& writers = {});
 
   // A tensor's elements from the `first`. The file is the same whatever the pieces and their order.
@@ -47,6 +57,8 @@ class FolderWriter {
   Checksums finish();
 
  private:
+  void carry(const std::string& name);
+
   const FolderContents& contents_;
   SafetensorsWriter weights_;
   Checksums checksums_;

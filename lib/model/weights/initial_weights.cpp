@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "core/error.hpp"
-#include "model/weights/model_weights.hpp"
 
 namespace finetune {
 namespace {
@@ -23,18 +22,6 @@ void draw(const TensorPart& part, uint64_t key, float* out) {
   } else {
     for (int64_t i = 0; i < part.count; ++i)
       out[i] = part.spread * static_cast<float>(2 * random_unit(key, part.first + i) - 1);
-  }
-}
-
-// A row holds the sines and the cosines of its position times each frequency: for RoPE, the cosines first.
-void tabulate(const TensorPart& part, int64_t cols, float* out) {
-  const std::vector<double>& frequencies = part.frequencies;
-  for (int64_t i = 0; i < part.count; ++i) {
-    const int64_t position = (part.first + i) / cols;
-    const int64_t column = (part.first + i) % cols;
-    const double angle = static_cast<double>(position) * frequencies[column % std::ssize(frequencies)];
-    const bool sine = (column < std::ssize(frequencies)) == (part.fill == Fill::sinusoids);
-    out[i] = static_cast<float>(sine ? std::sin(angle) : std::cos(angle));
   }
 }
 
@@ -60,11 +47,10 @@ DType InitialWeights::stored_dtype(const std::string& name) const {
 }
 
 void InitialWeights::make(const TensorPart& part, float* out) const {
-  const ModelSpec& spec = model_.spec;
   if (part.fill == Fill::ones) std::fill_n(out, part.count, 1.0F);
   if (part.fill == Fill::normal || part.fill == Fill::uniform) draw(part, key_, out);
-  if (part.fill == Fill::sinusoids) tabulate(part, spec.hidden_size, out);
-  if (part.fill == Fill::rope) tabulate(part, 2 * std::ssize(part.frequencies), out);
+  for (int64_t i = 0; part.fill == Fill::formula && i < part.count; ++i)
+    out[i] = static_cast<float>(part.formula(part.first + i));
 }
 
 void InitialWeights::read(GroupId id, int64_t first, std::span<float> values) {

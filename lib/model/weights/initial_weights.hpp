@@ -6,7 +6,7 @@
 #include <memory>
 #include <span>
 
-#include "model/architecture.hpp"
+#include "model/weights/model_weights.hpp"
 
 namespace finetune {
 
@@ -23,6 +23,9 @@ class InitialWeights {
   // The dtype that a tensor has in the model's files, and keeps in an export.
   DType stored_dtype(const std::string& name) const;
 
+  // Null if the weights are random.
+  const std::shared_ptr<ModelWeights>& base() const { return base_; }
+
   // Gives `take` enough of each of the base model's tensors to tell it from another model's. Nothing if it is random.
   void sample_base(const TensorShapes& tensors, const std::function<void(std::span<const float>)>& take);
 
@@ -33,7 +36,7 @@ class InitialWeights {
   void make(const TensorPart& part, float* out) const;
 
   const Architecture& model_;
-  std::unique_ptr<WeightReader> base_;
+  std::shared_ptr<ModelWeights> base_;
   Adapter* adapter_;
   uint64_t key_;
 };

@@ -3,9 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/error.hpp"
+#include "formats/model_file.hpp"
+#include "formats/tensor_index.hpp"
 #include "model/architecture.hpp"
+#include "model/weights/spellings.hpp"
 
 namespace finetune {
 
@@ -34,6 +38,42 @@ std::set<std::string> modules_matching(const ModelSpec& spec, const std::vector<
     }
   }
   return modules;
+}
+
+void fit_to_text_model(Adapter& adapter, const ModelSpec& spec) {
+  if (spec.names.carried.empty()) return;
+  const Architecture model(spec, /*length=*/1);
+  std::map<std::string, std::string> own_names;
+  const auto learn = [&](const std::string& name) {
+    for (const std::string& spelling : spellings_of(spec, name)) own_names[spelling] = name;
+  };
+  for (const LinearShape& shape : model.linears) learn(shape.module);
+  for (const std::string& name : {spec.embedding_name(), spec.names.head.hf + ".weight"}) learn(name);
+  const auto own_name = [&](const std::string& name) { return own_names.contains(name) ? own_names[name] : name; };
+
+  auto weights = std::make_unique<RespelledWeights>(std::move(adapter.weights));
+  WeightReader& files = weights->files();
+  for (const std::string& module : std::exchange(adapter.lora.modules, {})) {
+    const std::string b = lora_b_name(module);
+    if (!is_carried(spec, module)) {
+      adapter.lora.modules.insert(own_name(module));
+      weights->add(lora_a_name(own_name(module)), lora_a_name(module));
+      if (files.contains(b)) weights->add(lora_b_name(own_name(module)), b);
+      continue;
+    }
+    std::vector<float> values(static_cast<size_t>(count_elements(files.describe(b).shape).value()));
+    files.read(b, 0, std::ssize(values), values.data(), DType::f32);
+    if (std::ranges::count(values, 0.0F) == std::ssize(values)) continue;
+    throw InputError("{}: changes {}, which is not part of the text model; merge this adapter with PEFT",
+                     files.location(), printable(module));
+  }
+  if (adapter.lora.modules.empty())
+    throw InputError("{}: adapts no part of the text model; choose another adapter", files.location());
+  for (auto& [copy, name] : adapter.base_tensors) {
+    weights->add(copy, copy);
+    name = own_name(name);
+  }
+  adapter.weights = std::move(weights);
 }
 
 void check_adapter(const Adapter& adapter, const ModelSpec& spec) {

@@ -86,27 +86,37 @@ void settle_stops(SmallFiles& files, ModelSource& source, const std::vector<Toke
   });
 }
 
-// transformers 4 reads only rope_theta and rope_scaling, and looks for the original context only in the latter.
-void spell_rope_both_ways(Json& config, const RopeSpec& spec) {
-  const auto& [factor, low, high, original_context] = spec.scaling;
+// transformers 4 reads only rope_theta and rope_scaling, and looks for the original context only in the latter. The
+// families that have RoPE in another form keep the one that they came in.
+void spell_rope_both_ways(Json& config, const ModelSpec& model) {
+  const std::optional<RopeSpec> spec = model.rope();
+  const LayerSpec& layer = model.layers.front();
+  if (!spec || model.is_multimodal() || layer.output_norms || spec->size != layer.attention.head_size ||
+      spec->kind == RopeKind::longrope) {
+    return;
+  }
   if (!config.contains("rope_parameters") && !config.contains("original_max_position_embeddings") &&
       !config.contains(Json::json_pointer("/rope_scaling/rope_theta"))) {
     return;
   }
-  Json rope{{"rope_type", low > 0 ? "llama3" : factor != 1 ? "linear" : "default"}};
-  if (low > 0 || factor != 1) rope["factor"] = factor;
-  if (low > 0) {
-    rope["low_freq_factor"] = low;
-    rope["high_freq_factor"] = high;
-    rope["original_max_position_embeddings"] = original_context;
+  Json rope{{"rope_type", "default"}};
+  if (spec->kind != RopeKind::plain) {
+    const bool scaled = config.contains("rope_scaling") && !config["rope_scaling"].empty();
+    if (!scaled && !config.contains("rope_parameters")) return;
+    rope = config[scaled ? "rope_scaling" : "rope_parameters"];
+    if (!rope.contains("rope_type")) rope["rope_type"] = rope["type"];
+    for (const char* key : {"type", "rope_theta"}) rope.erase(key);
+    if (spec->original_context > 0) rope["original_max_position_embeddings"] = spec->original_context;
   }
-  config["rope_scaling"] = rope.contains("factor") ? rope : Json();
-  config["rope_theta"] = rope["rope_theta"] = spec.theta;
+  config["rope_scaling"] = spec->kind != RopeKind::plain ? rope : Json();
+  config["rope_theta"] = rope["rope_theta"] = spec->theta;
   config["rope_parameters"] = rope;
 }
 
-// The modules' short names, as people write them, if those select the same modules; else their full names.
+// The modules' short names, as people write them, if those select the same modules; else their full names. A
+// tower's modules have the same short names.
 std::set<std::string> target_modules(const ModelSpec& spec, const LoraSpec& lora) {
+  if (spec.is_multimodal()) return lora.modules;
   std::set<std::string> names;
   for (const std::string& module : lora.modules) names.insert(short_name(module));
   return modules_matching(spec, {names.begin(), names.end()}) == lora.modules ? names : lora.modules;
@@ -138,7 +148,8 @@ std::string model_config_text(ModelSource& source, const ModelSpec& spec, DType 
   if (!spec.tied_head) config["tie_word_embeddings"] = false;
   // LFM2's own key overrides that one.
   if (config.contains("tie_embedding")) config["tie_embedding"] = spec.tied_head;
-  if (const std::optional<RopeSpec> rope = spec.rope()) spell_rope_both_ways(config, *rope);
+  if (!spec.tied_head && config.contains("text_config")) config["text_config"]["tie_word_embeddings"] = false;
+  spell_rope_both_ways(config, spec);
   return file_text(config);
 }
 

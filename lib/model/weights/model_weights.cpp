@@ -11,11 +11,10 @@
 namespace finetune {
 namespace {
 
-// Files of a bare base model leave out the first part of each name.
 std::optional<std::string> find_spelling(const WeightReader& files, const ModelSpec& spec, const std::string& name) {
-  if (files.contains(name)) return name;
-  const std::string& base = spec.names.base;
-  if (name.starts_with(base) && files.contains(name.substr(base.size()))) return name.substr(base.size());
+  for (const std::string& spelling : spellings_of(spec, name)) {
+    if (files.contains(spelling)) return spelling;
+  }
   return std::nullopt;
 }
 
@@ -47,59 +46,36 @@ bool same_values(WeightReader& one, const std::string& name, WeightReader& other
   return left == right;
 }
 
-class ModelWeights final : public WeightReader {
- public:
-  ModelWeights(const Architecture& model, ModelSource& source) : files_(open_weights(source)) {
-    const ModelSpec& spec = model.spec;
-    const std::string head = spec.names.head.hf + ".weight";
-    std::set<std::string> used{head};
-    for (const auto& [name, shape] : model.shapes) {
-      std::optional<std::string> spelling = find_spelling(*files_, spec, name);
-      // A file may hold tied tensors once, under either name.
-      if (!spelling && spec.tied_head && name == spec.embedding_name()) spelling = find_spelling(*files_, spec, head);
-      if (!spelling) refuse(fmt::format("has no tensor {}, which config.json calls for", name));
-      const std::vector<int64_t> stored = files_->describe(*spelling).shape;
-      if (stored != shape) refuse(fmt::format("{} has shape {}, but config.json calls for {}", name, stored, shape));
-      used.insert(spellings_[name] = *spelling);
-    }
-    if (spec.tied_head) spellings_[head] = spellings_.at(spec.embedding_name());
-    for (const std::string& name : files_->names()) {
-      if (used.contains(name) || has_no_effect(name)) continue;
-      refuse(fmt::format("holds {}, which the model of config.json has no place for", printable(name)));
-    }
-  }
-
-  std::string location() const override { return files_->location(); }
-
-  std::vector<std::string> names() const override {
-    std::vector<std::string> all;
-    all.reserve(spellings_.size());
-    for (const auto& entry : spellings_) all.push_back(entry.first);
-    return all;
-  }
-
-  bool contains(const std::string& name) const override { return spellings_.contains(name); }
-  StoredTensor describe(const std::string& name) const override { return files_->describe(spellings_.at(name)); }
-
-  void read(const std::string& name, int64_t first, int64_t count, void* out, DType dtype) override {
-    files_->read(spellings_.at(name), first, count, out, dtype);
-  }
-
-  bool reads_in_parallel() const override { return files_->reads_in_parallel(); }
-
- private:
-  [[noreturn]] void refuse(const std::string& fault) const {
-    throw InputError("{}: {}; use the weights and the config of one model", location(), fault);
-  }
-
-  std::unique_ptr<WeightReader> files_;
-  std::map<std::string, std::string> spellings_;
-};
-
 }  // namespace
 
-std::unique_ptr<WeightReader> open_model_weights(const Architecture& model, ModelSource& source, Adapter* adapter) {
-  std::unique_ptr<WeightReader> base = std::make_unique<ModelWeights>(model, source);
+ModelWeights::ModelWeights(const Architecture& model, ModelSource& source) : RespelledWeights(open_weights(source)) {
+  const auto refuse = [&](const std::string& fault) {
+    throw InputError("{}: {}; use the weights and the config of one model", location(), fault);
+  };
+  const ModelSpec& spec = model.spec;
+  const std::string head = spec.names.head.hf + ".weight";
+  std::set<std::string> used{find_spelling(files(), spec, head).value_or(head)};
+  for (const auto& [name, shape] : model.shapes) {
+    std::optional<std::string> found = find_spelling(files(), spec, name);
+    // A file may hold tied tensors once, under either name.
+    if (!found && spec.tied_head && name == spec.embedding_name()) found = find_spelling(files(), spec, head);
+    if (!found) refuse(fmt::format("has no tensor {}, which config.json calls for", name));
+    const std::vector<int64_t> stored = files().describe(*found).shape;
+    if (stored != shape) refuse(fmt::format("{} has shape {}, but config.json calls for {}", name, stored, shape));
+    add(name, *found);
+    used.insert(*found);
+  }
+  if (spec.tied_head) add(head, spelling(spec.embedding_name()));
+  for (const std::string& name : files().names()) {
+    if (used.contains(name) || has_no_effect(name)) continue;
+    if (!is_carried(spec, name))
+      refuse(fmt::format("holds {}, which the model of config.json has no place for", printable(name)));
+    carried_.push_back(name);
+  }
+}
+
+std::shared_ptr<ModelWeights> open_model_weights(const Architecture& model, ModelSource& source, Adapter* adapter) {
+  auto base = std::make_shared<ModelWeights>(model, source);
   if (adapter == nullptr) return base;
   WeightReader& copies = *adapter->weights;
   for (const auto& [copy, name] : adapter->base_tensors) {
@@ -114,9 +90,9 @@ std::unique_ptr<WeightReader> open_model_weights(const Architecture& model, Mode
 
 bool has_own_head(const ModelSpec& spec, ModelSource& source) {
   const std::unique_ptr<WeightReader> files = open_weights(source);
-  const std::string head = spec.names.head.hf + ".weight";
+  const std::optional<std::string> head = find_spelling(*files, spec, spec.names.head.hf + ".weight");
   const std::optional<std::string> embedding = find_spelling(*files, spec, spec.embedding_name());
-  return embedding && files->contains(head) && !same_values(*files, head, *files, *embedding, DType::f32);
+  return embedding && head && !same_values(*files, *head, *files, *embedding, DType::f32);
 }
 
 }  // namespace finetune

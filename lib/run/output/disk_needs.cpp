@@ -26,13 +26,13 @@ int64_t tensor_bytes(const Job& job, DType precision) {
 
 }  // namespace
 
-DiskNeeds DiskNeeds::of(const Job& job, DType precision, int64_t result_bytes, int64_t small_file_bytes,
+DiskNeeds DiskNeeds::of(const Job& job, DType precision, int64_t result_bytes, int64_t untrained_bytes,
                         std::optional<int64_t> steps) {
   const SaveConfig& saving = job.config.saving;
   const int64_t metrics_bytes = steps.value_or(0) * kBytesPerEntry;
   int64_t most_saves = steps.value_or(INT32_MAX);
   if (saving.minutes == 0 && saving.every > 0) most_saves = ceil_div(most_saves, saving.every);
-  return {result_bytes + metrics_bytes, tensor_bytes(job, precision) + small_file_bytes + metrics_bytes,
+  return {result_bytes + metrics_bytes, tensor_bytes(job, precision) + untrained_bytes + metrics_bytes,
           saving.is_on() ? saving.keep : 0, most_saves};
 }
 

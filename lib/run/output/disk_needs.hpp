@@ -12,7 +12,7 @@ struct DiskNeeds {
   int64_t most_saves = 0;        // that the run could make
 
   // A checkpoint repeats the small files of the result. `steps` may be unknown.
-  static DiskNeeds of(const Job& job, DType precision, int64_t result_bytes, int64_t small_file_bytes,
+  static DiskNeeds of(const Job& job, DType precision, int64_t result_bytes, int64_t untrained_bytes,
                       std::optional<int64_t> steps);
 
   int64_t total() const;

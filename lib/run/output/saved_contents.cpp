@@ -6,15 +6,15 @@ namespace finetune {
 
 FolderContents result_contents(Job& job, const Corpus& corpus, const InitialWeights& initial, DType precision) {
   FolderContents contents(
-      job.model, job, [&](const std::string& name) { return initial.stored_dtype(name); },
+      job.model, job, initial.base(), [&](const std::string& name) { return initial.stored_dtype(name); },
       text_format_of(job, corpus.new_chat_template()));
   contents.evaluated_in = precision;
   return contents;
 }
 
-FolderContents checkpoint_contents(Job& job, const Corpus& corpus, DType precision) {
+FolderContents checkpoint_contents(Job& job, const Corpus& corpus, const InitialWeights& initial, DType precision) {
   FolderContents contents(
-      job.model, job, [&](const std::string& name) { return master_dtype(job, name, precision); },
+      job.model, job, initial.base(), [&](const std::string& name) { return master_dtype(job, name, precision); },
       text_format_of(job, corpus.new_chat_template()));
   contents.evaluated_in = precision;
   return contents;

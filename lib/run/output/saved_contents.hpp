@@ -8,7 +8,7 @@ namespace finetune {
 
 // `precision` is that in which the run evaluates its weights.
 FolderContents result_contents(Job& job, const Corpus& corpus, const InitialWeights& initial, DType precision);
-FolderContents checkpoint_contents(Job& job, const Corpus& corpus, DType precision);
+FolderContents checkpoint_contents(Job& job, const Corpus& corpus, const InitialWeights& initial, DType precision);
 
 // That of a trained tensor's master weights, which a checkpoint stores as they are.
 DType master_dtype(const Job& job, const std::string& tensor, DType precision);

@@ -56,13 +56,13 @@ class Operations {
   void residual_backward() { device_->dropout(once(half_, tokens_, width_), {stream()}, {}, dropout(), 1); }
 
   void activation() {
-    if (gated()) return device_->swiglu(hidden(), hidden(), hidden());
+    if (gated()) return device_->glu(hidden(), hidden(), hidden(), {});
     device_->activate(hidden(), {hidden(), once(kFloat, 1, hidden_)}, Activation::gelu_tanh);
   }
   void activation_backward() {
     const Tensor gradient = updated(half_, tokens_, hidden_);
     const Tensor projected = updated(half_, tokens_, hidden_);
-    if (gated()) return device_->swiglu_backward(updated(half_, tokens_, hidden_), projected, gradient, gradient);
+    if (gated()) return device_->glu_backward(updated(half_, tokens_, hidden_), projected, gradient, gradient, {});
     device_->activate_backward(gradient, {projected, once(kFloat, 1, hidden_)}, Activation::gelu_tanh, projected);
   }
   void rope() {
@@ -76,7 +76,7 @@ class Operations {
   void cross_entropy() {
     const int64_t cols = round_up(sizes_.at("vocabulary"), 128);
     device_->cross_entropy(once(kFloat, 1, tokens_), updated(half_, tokens_, cols), ascending(),
-                           sizes_.at("vocabulary"), RowWeights{});
+                           {sizes_.at("vocabulary")}, RowWeights{});
   }
   void gradient_norm() { device_->add_sum(updated(kFloat, 1, 1), stream(), Summand::squares); }
   void adamw() { update(OptimizerKind::adamw, {updated(kFloat, 1, weights_), updated(kFloat, 1, weights_)}); }
