@@ -39,6 +39,7 @@ CASES = [
     Case("gemma3-4b-2xt4", "gemma3-4b", "2xT4", 2048),
     Case("llama3-8b-qlora-1xt4", "llama3-8b", "1xT4", 2048),
     Case("llama3-8b-lora-2xt4", "llama3-8b", "2xT4", 2048),
+    Case("qwen3.5-9b-lora-2xt4", "qwen3.5-9b", "2xT4", 2048),
     Case("qwen2.5-1.5b-2xt4", "qwen2.5-1.5b", "2xT4", 2048),
 ]
 

@@ -3,6 +3,7 @@
 On the CPU:
   train        GPT-2 124M, every weight, 4 x 256 tokens, against PyTorch
   train-bf16   the same in bf16, against PyTorch's autocast; only on a processor with bf16 instructions
+  qwen3.5      a Qwen3.5 of 100M parameters, every weight, 2 x 512 tokens, against transformers
   lora         SmolLM2-135M, LoRA on 8 chat rows of mixed length, against PEFT with padding
   decode       GPT-2 124M, 128 new tokens, against transformers
   decode16     SmolLM2-135M from 16-bit weights, against llama.cpp at f16
@@ -150,6 +151,7 @@ Cases = dict[str, Callable[[argparse.Namespace, Path], Sides]]
 CPU_CASES: Cases = {
     "train": partial(training_sides, workloads.FullRows(workloads.GPT2, 4, 256)),
     "train-bf16": bf16_sides,
+    "qwen3.5": partial(training_sides, workloads.FullRows(workloads.QWEN3_5, 2, 512)),
     "lora": partial(training_sides, workloads.lora_on_chats),
     "decode": decoding_sides,
     "decode16": narrow_decoding_sides,

@@ -54,6 +54,19 @@ LLAMA_8B = QWEN | {
     "vocab_size": 128256,
     "tie_word_embeddings": False,
 }
+# 101M parameters, with the published models' heads and their three DeltaNet layers to one of attention.
+QWEN3_5 = {
+    "model_type": "qwen3_5_text",
+    "num_hidden_layers": 12,
+    "hidden_size": 640,
+    "intermediate_size": 2240,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 1,
+    "linear_num_key_heads": 8,
+    "linear_num_value_heads": 8,
+    "vocab_size": 20480,
+    "tie_word_embeddings": True,
+}
 THREADS = len(os.sched_getaffinity(0))
 
 

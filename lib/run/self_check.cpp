@@ -58,8 +58,9 @@ ModelSpec shrink(const ModelSpec& real, int64_t tokens) {
     layer.attention.kv_heads = 1;
     if (layer.attention.window > 0) layer.attention.window = kWindow;
     if (auto* delta_net = layer.recurrent ? std::get_if<DeltaNetSpec>(&*layer.recurrent) : nullptr) {
-      delta_net->heads = delta_net->heads > delta_net->key_heads ? 2 : 1;
-      delta_net->key_heads = 1;
+      // With one head, a rate's gradient would be a lone sum, which may cancel until no tolerance suits it.
+      delta_net->key_heads = delta_net->heads > delta_net->key_heads ? 1 : 2;
+      delta_net->heads = 2;
     }
     layer.feed_forward.intermediate_size = std::min(layer.feed_forward.intermediate_size, kMaxIntermediateSize);
     spec.layers.push_back(layer);

@@ -40,6 +40,12 @@ TINY = {
     "gemma3": ("gemma3", "gemma", None, dict(query_pre_attn_scalar=24, sliding_window_pattern=6, num_hidden_layers=7)),
     "gemma4": ("gemma4", "gemma", None, dict(vocab_size_per_layer_input=560)),
     "lfm2": ("lfm2", "llama3", CHAT_TEMPLATE, dict(conv_bias=False)),
+    "qwen3_5": (
+        "qwen3_5",
+        "qwen2",
+        CHAT_TEMPLATE,
+        dict(attention_bias=False, linear_key_head_dim=8, linear_value_head_dim=8, linear_num_value_heads=6),
+    ),
 }
 
 
@@ -69,7 +75,8 @@ def assert_same_continuation(finetune, server, model, *flags, tolerance=1e-4):
 def test_each_family_at_f32_with_an_adapter(finetune, tmp_path, name):
     family, form, template, options = TINY[name]
     model, adapter = model_with_tokenizer(tmp_path / "model", family, form, template, **options), tmp_path / "adapter"
-    write_adapter(adapter, model, dict(rank=3, alpha=5, targets=["q_proj", "k_proj", "qkv_proj", "down_proj"]))
+    targets = ["q_proj", "k_proj", "qkv_proj", "down_proj", "in_proj_qkv", "out_proj"]
+    write_adapter(adapter, model, dict(rank=3, alpha=5, targets=targets))
     export(finetune, model, tmp_path / "out.gguf", "--adapter", adapter)
     with llama_cpp(tmp_path / "out.gguf") as server:
         assert_same_tokens(finetune, server, model, tmp_path, TEXT + "<think>a<|im_end|><|eot_id|>b")

@@ -41,7 +41,7 @@ def test_transformers_loads_the_export_and_gets_the_trainers_results(program, tr
 
 
 @pytest.mark.parametrize("dtype, precision", [("float32", "fp32"), ("bfloat16", "bf16")])
-@pytest.mark.parametrize("name", ["gpt2", "ctrl", "llama", "qwen2"])
+@pytest.mark.parametrize("name", ["gpt2", "ctrl", "llama", "qwen2", "qwen3_5"])
 def test_a_folder_saved_by_transformers_makes_the_round_trip(
     finetune, train, reference, models, tmp_path, name, dtype, precision
 ):

@@ -91,6 +91,11 @@ MULTIMODAL = {
         QWEN_TOWER | dict(embed_dim=16),
     ),
     "qwen2_5_vl": ("qwen2", dict(rope_scaling=dict(type="mrope", mrope_section=[2, 4, 6])), QWEN_TOWER),
+    "qwen3_5": (
+        "qwen3_5",
+        dict(rope_scaling=dict(rope_type="default", mrope_section=[2, 1, 1], mrope_interleaved=True)),
+        QWEN_TOWER | dict(num_position_embeddings=16),
+    ),
     "qwen3_vl": (
         "qwen3",
         dict(rope_scaling=dict(rope_type="default", mrope_section=[4, 2, 2], mrope_interleaved=True)),

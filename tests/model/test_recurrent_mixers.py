@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from exports import export, model_with_tokenizer, weights_of
 from harness import case
 from recipes import PROMPT
 from runs import EXPECTED, TOLERANCE, assert_logits_close, assert_trained_like_pytorch, generate, only, score
@@ -18,6 +19,11 @@ from tiny_models import read_safetensors, write_model, write_rows, write_safeten
         case("cpu", "lfm2", "fp32", {"recompute": "full"}),
         case("2xT4", "lfm2", "fp16", {"shard": "gradients", "offload": "optimizer"}, full=True),
         case("1xP100", "lfm2", "fp16", {}),
+        case("cpu", "qwen3_5-long", "fp32", {"recompute": 1}),
+        case("cpu", "qwen3_5", "bf16", {}),
+        case("2xT4", "qwen3_5", "fp16", {"shard": "weights", "recompute": "full"}),
+        case("1xP100", "qwen3_5", "fp16", {}),
+        case("1xA100", "qwen3_5", "bf16", {}, full=True),
     ],
     indirect=["program"],
     ids=str,
@@ -71,7 +77,12 @@ def test_an_overflow_is_blamed_on_its_own_block_and_not_on_a_state_that_it_spoil
 
 @pytest.mark.parametrize(
     "wrong, operation, name",
-    [("convolve_kernel", "convolve", "lfm2"), ("convolve_backward", "convolve_backward", "lfm2")],
+    [
+        ("convolve_kernel", "convolve", "lfm2"),
+        ("convolve_backward", "convolve_backward", "lfm2"),
+        ("delta_scan_kernel", "delta_rule", "qwen3_5"),
+        ("delta_gradients", "delta_rule_backward", "qwen3_5"),
+    ],
 )
 def test_a_wrong_kernel_stops_the_run_before_step_1(finetune, train, wrong, operation, name):
     run = train(finetune.on_cards("1xT4", "--wrong", wrong), name, status=1)
@@ -85,6 +96,9 @@ def test_a_wrong_kernel_stops_the_run_before_step_1(finetune, train, wrong, oper
         ("lfm2", {"layer_types": ["conv", "conv", "sliding_attention", "conv"]}),
         ("lfm2", {"layer_types": ["conv"]}),
         ("lfm2", {"block_ffn_dim_multiplier": 1e-3}),
+        ("qwen3_5", {"linear_key_head_dim": 256}),
+        ("qwen3_5", {"linear_num_key_heads": 3}),
+        ("qwen3_5", {"linear_conv_kernel_dim": 1}),
     ],
     ids=str,
 )
@@ -92,3 +106,25 @@ def test_what_is_not_implemented_is_refused_by_name(finetune, tmp_path, name, ch
     (tmp_path / "config.json").write_text(json.dumps(FAMILIES[name] | changes))
     [key] = changes
     assert f": {key} is" in finetune.run("generate", "--model", tmp_path, "--prompt", PROMPT, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "name, changes, named",
+    [
+        ("lfm2", {}, "conv_bias"),
+        ("qwen3_5", {}, "attention_bias"),
+        ("qwen3_5", {"attention_bias": False}, "linear_key_head_dim"),
+        ("qwen3_5", {"attention_bias": False, "linear_key_head_dim": 7, "full_attention_interval": 1}, "layer_types"),
+    ],
+)
+def test_what_llama_cpp_cannot_run_is_not_exported(finetune, tmp_path, name, changes, named):
+    model = model_with_tokenizer(tmp_path / "model", name, "qwen2", **changes)
+    assert named in export(finetune, model, tmp_path / "out.gguf", status=2).stderr
+
+
+def test_the_layer_that_drafts_tokens_is_copied_through(finetune, train, tmp_path):
+    model, drafting = write_model(tmp_path / "base", FAMILIES["qwen3_5"]), np.arange(6, dtype=np.float32).reshape(2, 3)
+    write_safetensors(model / "model.safetensors", weights_of(model) | {"mtp.layers.0.mlp.up_proj.weight": drafting})
+    trained = weights_of(train(finetune, "qwen3_5", model=model, training={"steps": 1}).model)
+    assert trained.keys() == weights_of(model).keys()
+    np.testing.assert_array_equal(trained["mtp.layers.0.mlp.up_proj.weight"], drafting)

@@ -92,6 +92,7 @@ def test_too_little_host_ram_is_named_and_8_bit_state_is_only_suggested(plan_ctr
         ("gpt2-xl-2xt4.json", "gpt2-xl", "2xT4"),
         ("llama3-8b-qlora-1xt4.json", "llama3-8b", "1xT4"),
         ("llama3-8b-lora-2xt4.json", "llama3-8b", "2xT4"),
+        ("qwen3.5-9b-lora-2xt4.json", "qwen3.5-9b", "2xT4"),
         ("qwen2.5-1.5b-2xt4.json", "qwen2.5-1.5b", "2xT4"),
     ],
 )

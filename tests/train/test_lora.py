@@ -45,6 +45,7 @@ def test_training_matches_peft(finetune, adapt, models, name):
         case("1xT4", "llama-lora", "fp16", "none"),
         case("1xT4", "gpt2-lora", "fp16", "full"),
         case("1xT4", "mistral-qlora", "fp16", "full"),
+        case("1xT4", "qwen3_5-qlora", "fp16", "full", full=True),
         case("1xP100", "mistral-qlora", "fp16", "none"),
         case("1xA100", "qwen3-lora", "bf16", "none", full=True),
     ],

@@ -13,7 +13,7 @@ using FamilyReader = ModelSpec(const ModelConfig&);
 FamilyReader read_gpt2, read_ctrl, read_llama, read_mistral, read_ministral3, read_smollm3, read_granite, read_phi3;
 FamilyReader read_qwen2, read_qwen3, read_qwen2_vl, read_qwen3_vl;
 FamilyReader read_gemma2, read_gemma3, read_gemma3_with_vision, read_gemma4, read_gemma4_unified;
-FamilyReader read_lfm2;
+FamilyReader read_lfm2, read_qwen3_5;
 
 namespace {
 
@@ -40,6 +40,7 @@ constexpr Family kFamilies[] = {
     {"gemma4_text", read_gemma4},
     {"gemma4_unified_text", read_gemma4_unified},
     {"lfm2", read_lfm2},
+    {"qwen3_5_text", read_qwen3_5},
 };
 
 // Only this family leaves the choice of its text model to the file.
@@ -66,6 +67,7 @@ constexpr MultimodalFamily kMultimodalFamilies[] = {
     {"qwen2_vl", "Qwen2VL", read_qwen2_vl, false, true},
     {"qwen2_5_vl", "Qwen2_5_VL", read_qwen2_vl, false, true},
     {"qwen3_vl", "Qwen3VL", read_qwen3_vl, false},
+    {"qwen3_5", "Qwen3_5", read_qwen3_5, false},
 };
 
 // These come first, because they say more than that the architecture is unknown.
