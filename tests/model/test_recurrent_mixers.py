@@ -122,6 +122,12 @@ def test_what_llama_cpp_cannot_run_is_not_exported(finetune, tmp_path, name, cha
     assert named in export(finetune, model, tmp_path / "out.gguf", status=2).stderr
 
 
+def test_nf4_is_refused_where_a_block_of_it_would_span_a_query_and_its_gate(finetune, tmp_path):
+    model = write_model(tmp_path / "model", FAMILIES["qwen3_5"] | {"head_dim": 24})
+    stderr = finetune.run("generate", "--model", model, "--base", "nf4", "--prompt", PROMPT, status=2).stderr
+    assert "q_proj: NF4 needs head_dim x hidden_size" in stderr
+
+
 def test_the_layer_that_drafts_tokens_is_copied_through(finetune, train, tmp_path):
     model, drafting = write_model(tmp_path / "base", FAMILIES["qwen3_5"]), np.arange(6, dtype=np.float32).reshape(2, 3)
     write_safetensors(model / "model.safetensors", weights_of(model) | {"mtp.layers.0.mlp.up_proj.weight": drafting})

@@ -5,6 +5,7 @@
 #include <numeric>
 #include <utility>
 
+#include "backend/nf4.hpp"
 #include "core/error.hpp"
 
 namespace finetune {
@@ -107,6 +108,11 @@ Linear LayerBuilder::linear(GroupId group, const std::vector<LinearShape>& store
   std::vector<TensorPart> biases;
   for (const LinearShape& shape : stored) {
     const auto& [module, inputs, outputs, alternating] = shape;
+    // Reordered rows would share their scales with other weights than they do in a merged export, or in PEFT.
+    if (lora_.nf4 && alternating * inputs % kNf4Block != 0) {
+      throw InputError("{}: NF4 needs head_dim x hidden_size to be a multiple of {}; use the original base", module,
+                       kNf4Block);
+    }
     const TensorPart whole{
         .name = module + ".weight", .count = inputs * outputs, .fill = Fill::normal, .spread = init_std};
     const std::vector<int64_t>& sides = layout_.shapes[whole.name] =
