@@ -115,10 +115,7 @@ void add_reading(CLI::App& command, ReadOptions& read) {
   command.add_option("--encoding", read.encoding, "As data.encoding");
 }
 
-void add_eval(CLI::App& command, EvalOptions& options) {
-  add_model_and_adapter(command, options.choice);
-  command.add_option("--data", options.data, "Files, folders or globs to score")->required();
-  command.add_option("--baseline", options.baseline, "A second model to score beside it");
+void add_scoring(CLI::App& command, ScoringOptions& options) {
   command.add_option("--sequence-length", options.read.sequence_length, "The most tokens in a row")
       ->check(count_from(2));
   add_reading(command, options.read);
@@ -129,8 +126,15 @@ void add_eval(CLI::App& command, EvalOptions& options) {
           "--train-on", [&](const std::string& part) { options.read.train_on_all = part == "all"; },
           "What to score, as data.train_on")
       ->check(CLI::IsMember({"assistant", "all"}));
-  command.add_flag("--json", options.json, "Prints loss, perplexity and tokens as JSON");
   add_device(command, options.device);
+}
+
+void add_eval(CLI::App& command, EvalOptions& options) {
+  add_model_and_adapter(command, options.choice);
+  command.add_option("--data", options.scoring.data, "Files, folders or globs to score")->required();
+  command.add_option("--baseline", options.baseline, "A second model to score beside it");
+  command.add_flag("--json", options.json, "Prints loss, perplexity and tokens as JSON");
+  add_scoring(command, options.scoring);
 }
 
 void add_tokenize(CLI::App& command, TokenizeOptions& options) {
@@ -165,7 +169,15 @@ void add_export(CLI::App& command, ExportOptions& options) {
       ->required()
       ->check(CLI::IsMember({"hf", "gguf"}));
   command.add_option("--output", options.output, "The folder or file to create")->required();
-  command.add_option("--dtype", options.dtype, "f32, f16, bf16 or, for GGUF, q8_0; by default the model's own");
+  command.add_option("--dtype", options.dtype,
+                     "f32, f16, bf16 or, for GGUF, q8_0, q6_k, q5_k_m or q4_k_m; by default the model's own");
+  CLI::Option* check =
+      command.add_option("--check", options.check.data, "Prints the loss on this data before and after");
+  // Without it, --chat-template would seem to change what is exported.
+  const size_t own_options = command.get_options().size();
+  add_scoring(command, options.check);
+  const std::vector<CLI::Option*> all = command.get_options();
+  for (size_t index = own_options; index < all.size(); ++index) all[index]->needs(check);
 }
 
 void add_init(CLI::App& command, InitOptions& options) {

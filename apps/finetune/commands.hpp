@@ -47,12 +47,16 @@ struct GenerateOptions {
   bool logits = false;
 };
 
-struct EvalOptions {
-  ModelChoice choice;
-  std::string baseline;
+struct ScoringOptions {
   std::vector<std::string> data;
   ReadOptions read;
   DeviceOptions device;
+};
+
+struct EvalOptions {
+  ModelChoice choice;
+  std::string baseline;
+  ScoringOptions scoring;
   bool json = false;
 };
 
@@ -85,7 +89,8 @@ struct ExportOptions {
   ModelChoice choice;
   std::string format;  // "hf" or "gguf"
   std::string output;
-  std::string dtype;  // as typed; empty for the default
+  std::string dtype;     // as typed; empty for the default
+  ScoringOptions check;  // has no data unless it is asked for
 };
 
 struct InitOptions {

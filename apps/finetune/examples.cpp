@@ -65,7 +65,7 @@ Exit status: 0 done, 1 failed while running, 2 bad input, 3 does not fit, 128 + 
   finetune export --model HuggingFaceTB/SmolLM2-135M-Instruct --adapter out/adapter --format hf --output merged
 
   # Make an 8-bit file for llama.cpp
-  finetune export --model out/model --format gguf --dtype q8_0 --output model.gguf
+  finetune export --model out/model --format gguf --dtype q4_k_m --output model.gguf --check held-out.jsonl
 )"},
                                Examples{"init", R"(
   # For this machine

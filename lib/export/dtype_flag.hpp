@@ -15,6 +15,4 @@ inline std::optional<DType> float_dtype_named(std::string_view word) {
   return std::nullopt;
 }
 
-inline bool names_q8_0(std::string_view word) { return word == "q8_0" || word == "Q8_0"; }
-
 }  // namespace finetune

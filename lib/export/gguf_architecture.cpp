@@ -62,7 +62,7 @@ class TensorList {
       std::vector<int64_t>& shape = source.tensor.shape;
       if (rearrangement == Rearrangement::transposed) std::reverse(shape.begin(), shape.end());
       if (shape.size() == 2 && theirs != model_.spec.names.positions.gguf) {
-        source.tensor.type = type_ == GgufType::q8_0 && shape[1] % kQ8Run != 0 ? GgufType::f16 : type_;
+        source.tensor.type = type_;
       } else if (rearrangement == Rearrangement::transposed) {
         source.rearrangement = Rearrangement::none;
       }

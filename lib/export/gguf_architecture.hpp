@@ -26,7 +26,7 @@ struct GgufSource {
 // Refuses a model that llama.cpp cannot run, and warns where it would run it differently.
 void add_hyperparameters(GgufMetadata& metadata, const ModelSpec& spec, std::string_view model_name);
 
-// Matrices take `type`, or f16 if q8_0 does not divide their rows. The rest stay f32, as llama.cpp requires.
+// Matrices take `type`. The rest stay f32, as llama.cpp requires.
 std::vector<GgufSource> gguf_tensors(const Architecture& model, GgufType type);
 
 }  // namespace finetune

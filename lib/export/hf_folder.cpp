@@ -3,6 +3,7 @@
 #include "core/wording.hpp"
 #include "export/dtype_flag.hpp"
 #include "export/formats.hpp"
+#include "export/gguf_mix.hpp"
 #include "export/merged_weights.hpp"
 #include "export/staged_output.hpp"
 #include "formats/model_file.hpp"
@@ -19,7 +20,7 @@ std::optional<DType> requested_dtype(const std::string& word) {
   const std::optional<DType> dtype = float_dtype_named(word);
   if (dtype || word.empty()) return dtype;
   throw InputError("--dtype {}: a Hugging Face folder holds f32, f16 or bf16; choose one of those{}", printable(word),
-                   names_q8_0(word) ? ", or use --format gguf" : "");
+                   GgufMix::named(word) ? ", or use --format gguf" : "");
 }
 
 }  // namespace

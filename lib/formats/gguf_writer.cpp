@@ -1,9 +1,7 @@
 #include "formats/gguf_writer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
-#include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
@@ -17,12 +15,6 @@ static_assert(std::endian::native == std::endian::little);
 constexpr uint32_t kVersion = 3;
 constexpr int64_t kAlignment = 32;
 
-struct Q8Run {
-  uint16_t scale;  // fp16
-  std::array<std::int8_t, kQ8Run> steps;
-};
-static_assert(sizeof(Q8Run) == 2 + kQ8Run);
-
 template <class T>
 requires std::is_scalar_v<T>
 void put(std::string& out, T value) { out.append(reinterpret_cast<const char*>(&value), sizeof value); }
@@ -34,15 +26,6 @@ void put(std::string& out, std::string_view text) {
 
 int64_t elements_of(const GgufTensor& tensor) { return count_elements(tensor.shape).value(); }
 
-int64_t stored_bytes(GgufType type, int64_t elements) {
-  if (type == GgufType::q8_0) return elements / kQ8Run * int64_t{sizeof(Q8Run)};
-  return elements * (type == GgufType::f32 ? 4 : 2);
-}
-
-int64_t padded_bytes(const GgufTensor& tensor) {
-  return round_up(stored_bytes(tensor.type, elements_of(tensor)), kAlignment);
-}
-
 std::string encode_header(const GgufMetadata& metadata, const std::vector<GgufTensor>& tensors) {
   std::string header = "GGUF";
   put(header, kVersion);
@@ -51,7 +34,7 @@ std::string encode_header(const GgufMetadata& metadata, const std::vector<GgufTe
   header += metadata.encoded();
   int64_t offset = 0;
   for (const GgufTensor& tensor : tensors) {
-    expect(tensor.type != GgufType::q8_0 || tensor.shape.back() % kQ8Run == 0, "a q8_0 row holds whole runs");
+    expect(tensor.shape.back() % block_size(tensor.type) == 0, "a row holds whole blocks");
     put(header, tensor.name);
     put(header, narrow<uint32_t>(tensor.shape.size()));
     std::for_each(tensor.shape.rbegin(), tensor.shape.rend(), [&](int64_t extent) { put(header, extent); });
@@ -67,36 +50,6 @@ float largest_magnitude(std::span<const float> values) {
   float largest = 0;
   for (const float value : values) largest = std::max(largest, std::abs(value));
   return largest;
-}
-
-bool can_hold(GgufType type, float magnitude) {
-  if (type == GgufType::f32) return true;
-  if (type == GgufType::bf16) return std::isfinite(bf16_to_float(float_to_bf16(magnitude)));
-  return std::isfinite(f16_to_float(float_to_f16(type == GgufType::q8_0 ? magnitude / 127 : magnitude)));
-}
-
-Q8Run quantise(std::span<const float> values) {
-  const float scale = largest_magnitude(values) / 127;
-  Q8Run run{.scale = float_to_f16(scale), .steps = {}};
-  // The inverse of a scale too small for fp16 may be infinite.
-  if (run.scale == 0) return run;
-  const float inverse = 1 / scale;
-  for (size_t i = 0; i < kQ8Run; ++i) run.steps[i] = static_cast<std::int8_t>(std::round(values[i] * inverse));
-  return run;
-}
-
-std::string encode_values(GgufType type, std::span<const float> values) {
-  std::string bytes(static_cast<size_t>(stored_bytes(type, std::ssize(values))), '\0');
-  if (type != GgufType::q8_0) {
-    const DType dtype = type == GgufType::f32 ? DType::f32 : type == GgufType::f16 ? DType::f16 : DType::bf16;
-    convert(bytes.data(), dtype, values.data(), DType::f32, std::ssize(values));
-    return bytes;
-  }
-  for (size_t index = 0; index < values.size() / kQ8Run; ++index) {
-    const Q8Run run = quantise(values.subspan(index * kQ8Run, kQ8Run));
-    std::memcpy(&bytes[index * sizeof run], &run, sizeof run);
-  }
-  return bytes;
 }
 
 }  // namespace
@@ -145,6 +98,10 @@ void GgufMetadata::add_list(std::string_view key, std::span<const float> numbers
 
 void GgufMetadata::add_list(std::string_view key, std::span<const int32_t> integers) {
   add_items(key, Kind::i32, integers);
+}
+
+int64_t padded_bytes(const GgufTensor& tensor) {
+  return round_up(stored_bytes(tensor.type, elements_of(tensor)), kAlignment);
 }
 
 int64_t gguf_file_bytes(const GgufMetadata& metadata, const std::vector<GgufTensor>& tensors) {

@@ -5,16 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "core/dtype.hpp"
 #include "core/file.hpp"
+#include "formats/gguf_types.hpp"
 
 namespace finetune {
-
-// The values are the format's own.
-enum class GgufType : uint32_t { f32 = 0, f16 = 1, q8_0 = 8, bf16 = 30 };
-
-// q8_0 keeps one scale for each run of this many weights, and a row holds whole runs.
-constexpr int64_t kQ8Run = 32;
 
 struct GgufTensor {
   std::string name;
@@ -46,6 +40,7 @@ class GgufMetadata {
   std::string encoded_;
 };
 
+int64_t padded_bytes(const GgufTensor& tensor);
 int64_t gguf_file_bytes(const GgufMetadata& metadata, const std::vector<GgufTensor>& tensors);
 
 class GgufWriter {

@@ -128,14 +128,16 @@ int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architectu
 }
 
 std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, const ArenaSizes& room, ChosenModel& chosen,
-                                                     InferenceShape shape, int64_t length) {
+                                                     InferenceShape shape, int64_t length, WeightReader* weights) {
   check_runs_on(chosen.spec, device.info());
   // First by what the config claims, so that nothing is fetched in vain.
   Architecture model(chosen.spec, length, chosen.lora);
   shape.stored = model.spec.declared_dtype;
   plan_or_throw(device.info(), room, chosen, model, shape, length);
   if (chosen.fetch_weights()) model = Architecture(chosen.spec, length, chosen.lora);
-  InitialWeights initial(model, &chosen.source, chosen.adapter ? &*chosen.adapter : nullptr);
+  InitialWeights initial = weights != nullptr
+                               ? InitialWeights(model, *weights)
+                               : InitialWeights(model, &chosen.source, chosen.adapter ? &*chosen.adapter : nullptr);
   shape.stored = stored_dtype(model, initial);
   const auto [layout, sizes] = plan_or_throw(device.info(), room, chosen, model, shape, length);
   if (sizes.host > 0) {

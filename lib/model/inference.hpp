@@ -29,8 +29,9 @@ class InferenceModel final : private Parameters {
 
   // For rows of at most `length` tokens, in arenas no larger than `room`. A card that cannot hold the model even with
   // the host's help gets it in NF4, unless the user chose the base. Throws DoesNotFit before any weight is read.
+  // `weights`, if not null, stand in for the model's files.
   static std::unique_ptr<InferenceModel> load(Backend& device, const ArenaSizes& room, ChosenModel& chosen,
-                                              InferenceShape shape, int64_t length);
+                                              InferenceShape shape, int64_t length, WeightReader* weights = nullptr);
 
   InferenceModel(Backend& device, Architecture model, const InferenceShape& shape, const InferenceLayout& layout,
                  const ArenaSizes& sizes);

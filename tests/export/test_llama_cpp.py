@@ -3,7 +3,15 @@
 import numpy as np
 import pytest
 
-from exports import LLAMA3_TEMPLATE, NO_SYSTEM_TEMPLATE, export, model_with_form, model_with_tokenizer, read_gguf
+from exports import (
+    LLAMA3_TEMPLATE,
+    NO_SYSTEM_TEMPLATE,
+    checked_losses,
+    export,
+    model_with_form,
+    model_with_tokenizer,
+    read_gguf,
+)
 from harness import ROOT
 from llama_cpp import llama_cpp
 from runs import generate
@@ -77,7 +85,9 @@ def test_each_family_at_f32_with_an_adapter(finetune, tmp_path, name):
     model, adapter = model_with_tokenizer(tmp_path / "model", family, form, template, **options), tmp_path / "adapter"
     targets = ["q_proj", "k_proj", "qkv_proj", "down_proj", "in_proj_qkv", "out_proj"]
     write_adapter(adapter, model, dict(rank=3, alpha=5, targets=targets))
-    export(finetune, model, tmp_path / "out.gguf", "--adapter", adapter)
+    (tmp_path / "check.txt").write_text(TEXT[:60])
+    before, after = checked_losses(finetune, model, tmp_path / "out.gguf", tmp_path / "check.txt", "--adapter", adapter)
+    assert after == pytest.approx(before, abs=2e-4)
     with llama_cpp(tmp_path / "out.gguf") as server:
         assert_same_tokens(finetune, server, model, tmp_path, TEXT + "<think>a<|im_end|><|eot_id|>b")
         # llama.cpp looks GELU up in a table of fp16 values.

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import math
+import re
 import shutil
 import struct
 
@@ -15,7 +16,7 @@ from tiny_models import FAMILIES, draw_llama_like, read_safetensors, widen_bf16,
 
 SCALARS = {4: "I", 5: "i", 6: "f", 7: "?"}
 TEXT, LIST = 8, 9
-TENSOR_TYPES = {0: "f32", 1: "f16", 8: "q8_0", 30: "bf16"}
+TENSOR_TYPES = {0: "f32", 1: "f16", 6: "q5_0", 7: "q5_1", 8: "q8_0", 12: "q4_k", 13: "q5_k", 14: "q6_k", 30: "bf16"}
 Q8_RUN = np.dtype([("scale", "<f2"), ("steps", "i1", 32)])
 ALIGNMENT = 32
 
@@ -36,6 +37,11 @@ def export(program, model, output, *flags, status=0):
     """The format follows from the output's suffix."""
     form = "gguf" if str(output).endswith(".gguf") else "hf"
     return program.run("export", "--model", model, "--format", form, "--output", output, *flags, status=status)
+
+
+def checked_losses(finetune, model, output, rows, *flags):
+    printed = export(finetune, model, output, "--check", rows, "--threads", 1, *flags).stdout
+    return [float(re.search(rf"^{when}: loss (\S+),", printed, re.MULTILINE)[1]) for when in ("before", "after")]
 
 
 def edit_json(path, **changes):
@@ -98,7 +104,8 @@ def decode_tensor(data, kind, count):
     return np.frombuffer(data, {"f32": "<f4", "f16": "<f2"}[kind], count).astype(np.float32)
 
 
-def read_gguf(path):
+def read_gguf(path, decode=True):
+    """Of the quantised types, it can decode only q8_0."""
     stream = io.BytesIO(path.read_bytes())
 
     def take(code):
@@ -123,5 +130,6 @@ def read_gguf(path):
     for name, dimensions, kind, offset in listed:
         assert offset % ALIGNMENT == 0
         file.types[name] = kind
-        file.tensors[name] = decode_tensor(data[offset:], kind, math.prod(dimensions)).reshape(dimensions[::-1])
+        if decode:
+            file.tensors[name] = decode_tensor(data[offset:], kind, math.prod(dimensions)).reshape(dimensions[::-1])
     return file

@@ -71,6 +71,13 @@ class LlamaCpp:
         return -sum(reply["completion_probabilities"][0]["logprob"] for reply in replies) / len(replies)
 
 
+def llama_quantize(source, output, mix):
+    """Gives the output, and expands a quantised source if need be."""
+    command = [SERVER.with_name("llama-quantize"), "--allow-requantize", source, output, mix, "1"]
+    subprocess.run(command, check=True, capture_output=True, timeout=DEADLINE_SECONDS)
+    return output
+
+
 @contextlib.contextmanager
 def llama_cpp(gguf):
     if not SERVER.exists():

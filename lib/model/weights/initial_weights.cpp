@@ -43,6 +43,7 @@ InitialWeights::InitialWeights(const Architecture& model, ModelSource* base, Ada
 
 DType InitialWeights::stored_dtype(const std::string& name) const {
   if (model_.adapter_shapes.contains(name)) return DType::f32;
+  if (stand_in_ != nullptr) return stand_in_->describe(name).dtype;
   return base_ ? base_->describe(name).dtype : model_.spec.declared_dtype;
 }
 
@@ -56,6 +57,7 @@ void InitialWeights::make(const TensorPart& part, float* out) const {
 void InitialWeights::read(GroupId id, int64_t first, std::span<float> values) {
   const ParameterGroup& group = model_.groups[id];
   WeightReader* reader = group.kind == GroupKind::constants ? nullptr : base_.get();
+  if (stand_in_ != nullptr && group.kind != GroupKind::constants) reader = stand_in_;
   if (group.kind == GroupKind::adapters) reader = adapter_ != nullptr ? adapter_->weights.get() : nullptr;
   std::ranges::fill(values, 0.0F);
   for (const TensorPart& part : group.parts_within(first, std::ssize(values))) {
@@ -69,6 +71,7 @@ void InitialWeights::read(GroupId id, int64_t first, std::span<float> values) {
 }
 
 bool InitialWeights::reads_in_parallel() const {
+  if (stand_in_ != nullptr) return stand_in_->reads_in_parallel();
   return (!base_ || base_->reads_in_parallel()) && (adapter_ == nullptr || adapter_->weights->reads_in_parallel());
 }
 

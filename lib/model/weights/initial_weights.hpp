@@ -14,6 +14,10 @@ class InitialWeights {
  public:
   // Checks the files against `model`. Whichever of `base` and `adapter` is null is drawn from the seed.
   InitialWeights(const Architecture& model, ModelSource* base, Adapter* adapter, uint64_t seed = 0);
+  // For inference on weights that are not a model's files.
+  InitialWeights(const Architecture& model, WeightReader& weights) : InitialWeights(model, nullptr, nullptr) {
+    stand_in_ = &weights;
+  }
 
   // A group's elements from the `first`. Those past its end are zero.
   void read(GroupId group, int64_t first, std::span<float> values);
@@ -39,6 +43,7 @@ class InitialWeights {
   std::shared_ptr<ModelWeights> base_;
   Adapter* adapter_;
   uint64_t key_;
+  WeightReader* stand_in_ = nullptr;
 };
 
 }  // namespace finetune

@@ -1,0 +1,149 @@
+#include "formats/grid_fit.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+namespace finetune {
+namespace {
+
+using Lanes = GridFit::Lanes;
+constexpr size_t kLanes = sizeof(Lanes) / sizeof(float);
+
+float sum_of(Lanes lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
+
+class NearestLevel {
+ public:
+  NearestLevel(Grid grid, LevelRange range)
+      : inverse_(std::abs(grid.step) < std::numeric_limits<float>::min() ? 0 : 1 / grid.step),
+        offset_(grid.offset),
+        least_(Lanes{} + static_cast<float>(range.least)),
+        most_(Lanes{} + static_cast<float>(range.most)) {}
+
+  Lanes operator()(Lanes values) const {
+    // Floats this large are whole numbers, so the addition does the rounding.
+    constexpr float kWhole = 0x1.8p23F;
+    const Lanes exact = (values - offset_) * inverse_;
+    const Lanes raised = exact > least_ ? exact : least_;
+    return ((raised < most_ ? raised : most_) + kWhole) - kWhole;
+  }
+
+ private:
+  float inverse_;
+  float offset_;
+  Lanes least_;
+  Lanes most_;
+};
+
+}  // namespace
+
+size_t GridFit::runs() const { return values_.size() / kLanes; }
+
+Lanes GridFit::run(size_t index) const {
+  Lanes lanes{};
+  std::memcpy(&lanes, &values_[index * kLanes], sizeof lanes);
+  return lanes;
+}
+
+GridFit::GridFit(std::span<const float> values, LevelRange levels, Importance kind) : values_(values), levels_(levels) {
+  Lanes squares{};
+  for (size_t i = 0; i < runs(); ++i) squares += run(i) * run(i);
+  const float typical = std::sqrt(sum_of(squares) / static_cast<float>(values.size()));
+  for (size_t i = 0; i < runs(); ++i) {
+    const Lanes some = run(i);
+    const Lanes importance = importance_.at(i) =
+        kind == Importance::square ? some * some : typical + (some < 0 ? -some : some);
+    total_importance_ += sum_of(importance);
+    sum_ += sum_of(importance * some);
+    sum_of_squares_ += sum_of(importance * some * some);
+  }
+}
+
+GridFit::Sums GridFit::sums_at(Grid grid) const {
+  const NearestLevel nearest(grid, levels_);
+  Lanes levels{};
+  Lanes squared_levels{};
+  Lanes products{};
+  for (size_t i = 0; i < runs(); ++i) {
+    const Lanes level = nearest(run(i));
+    const Lanes weighted = importance_[i] * level;
+    levels += weighted;
+    squared_levels += weighted * level;
+    products += weighted * run(i);
+  }
+  return {sum_of(levels), sum_of(squared_levels), sum_of(products)};
+}
+
+float GridFit::error(Grid grid, Sums sums) const {
+  const auto [step, offset] = grid;
+  return sum_of_squares_ + step * (step * sums.squared_levels - 2 * sums.products) +
+         offset * (offset * total_importance_ + 2 * (step * sums.levels - sum_));
+}
+
+float GridFit::error(Grid grid) const { return error(grid, sums_at(grid)); }
+
+void GridFit::round(Grid grid, std::span<int> levels) const {
+  const NearestLevel nearest(grid, levels_);
+  for (size_t i = 0; i < runs(); ++i) {
+    const Lanes level = nearest(run(i));
+    for (size_t lane = 0; lane < kLanes; ++lane) levels[i * kLanes + lane] = static_cast<int>(level[lane]);
+  }
+}
+
+Grid GridFit::least_squares(Sums sums, bool with_offset) const {
+  const float determinant = total_importance_ * sums.squared_levels - sums.levels * sums.levels;
+  if (with_offset && determinant > 0) {
+    const Grid free{(total_importance_ * sums.products - sums.levels * sum_) / determinant,
+                    (sums.squared_levels * sum_ - sums.levels * sums.products) / determinant};
+    if (free.offset <= 0 && free.step >= 0) return free;
+  }
+  const float step = sums.squared_levels > 0 ? sums.products / sums.squared_levels : 0;
+  return {with_offset ? std::max(step, 0.0F) : step};
+}
+
+// Rounds the values in each start, and fits a grid to the levels that they get.
+Grid GridFit::best_from(std::span<const Grid> starts, bool with_offset) const {
+  Grid best = starts.front();
+  float least_error = error(best);
+  for (const Grid start : starts) {
+    const Sums sums = sums_at(start);
+    const Grid fitted = least_squares(sums, with_offset);
+    if (const float fitted_error = error(fitted, sums); fitted_error < least_error) {
+      best = fitted;
+      least_error = fitted_error;
+    }
+  }
+  return best;
+}
+
+// There is one more level below zero than above, and the value of largest magnitude gets that side.
+Grid GridFit::centred() const {
+  const float extreme = std::ranges::max(values_, {}, [](float value) { return std::abs(value); });
+  // It lies on the last level, and then from 0.9 of a step inside that to as far outside.
+  constexpr int kTenths = 9;
+  std::array<Grid, 2 * kTenths + 1> starts;
+  for (int i = 0; i < std::ssize(starts); ++i) {
+    const int tenths = i == 0 ? 0 : i <= kTenths ? i - 1 - kTenths : i - kTenths;
+    starts[i].step = extreme / (static_cast<float>(levels_.least) - 0.1F * static_cast<float>(tenths));
+  }
+  return best_from(starts, /*with_offset=*/false);
+}
+
+Grid GridFit::shifted() const {
+  const float lowest = std::min(std::ranges::min(values_), 0.0F);
+  const float highest = std::ranges::max(values_);
+  const auto most = static_cast<float>(levels_.most);
+  // By how many steps the values overhang a grid, or fall short of it.
+  constexpr std::array kOverhangs = {0.0F, -1.0F, -0.75F, -0.5F, -0.25F, 0.25F, 0.5F, 0.75F, 1.0F, 1.5F};
+  // One grid of each step starts at the lowest value, and the other ends at the highest.
+  std::array<Grid, 2 * kOverhangs.size()> starts;
+  for (size_t i = 0; i < kOverhangs.size(); ++i) {
+    const float step = (highest - lowest) / (most + kOverhangs[i]);
+    starts[2 * i] = {step, lowest};
+    starts[2 * i + 1] = {step, highest - most * step};
+  }
+  return best_from(starts, /*with_offset=*/true);
+}
+
+}  // namespace finetune

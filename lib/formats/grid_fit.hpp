@@ -1,0 +1,68 @@
+// Finds the evenly spaced values that best stand for a few weights, which is the search behind every k-quant.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+namespace finetune {
+
+// A weight is stored as a whole number, its level, and read as `offset + step * level`.
+struct Grid {
+  float step = 0;
+  float offset = 0;
+};
+
+struct LevelRange {
+  int least;
+  int most;
+};
+
+// What a value's squared error is multiplied by, since the larger weights matter more to a model's loss.
+enum class Importance {
+  magnitude,  // plus the root mean square of the values
+  square
+};
+
+class GridFit {
+ public:
+  // Compilers do not vectorise a sum of floats by themselves.
+  using Lanes = float __attribute__((vector_size(16)));
+
+  GridFit() = default;
+  // Keeps a view of `values`, which are 16 or 32.
+  GridFit(std::span<const float> values, LevelRange levels, Importance importance = Importance::magnitude);
+
+  // For levels on both sides of zero. It has no offset, and its step may be negative.
+  Grid centred() const;
+  // For levels from zero up. Its offset is not positive.
+  Grid shifted() const;
+
+  // With each value at its nearest level.
+  float error(Grid grid) const;
+  void round(Grid grid, std::span<int> levels) const;
+
+ private:
+  // Weighted sums over the values, at their nearest levels in some grid.
+  struct Sums {
+    float levels;
+    float squared_levels;
+    float products;  // of a level and its value
+  };
+
+  size_t runs() const;
+  Lanes run(size_t index) const;
+  Sums sums_at(Grid grid) const;
+  float error(Grid grid, Sums sums) const;
+  Grid least_squares(Sums sums, bool with_offset) const;
+  Grid best_from(std::span<const Grid> starts, bool with_offset) const;
+
+  std::span<const float> values_;
+  LevelRange levels_{};
+  std::array<Lanes, 8> importance_{};
+  float total_importance_ = 0;
+  float sum_ = 0;  // weighted, as is the next
+  float sum_of_squares_ = 0;
+};
+
+}  // namespace finetune
