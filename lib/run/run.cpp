@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
+#include "run/output/model_card.hpp"
 #include "run/output/profile_report.hpp"
 #include "run/output/progress.hpp"
 #include "run/preparation.hpp"
@@ -176,6 +177,7 @@ void finish(const Training& training, Progress& progress, const TimedProfile& ti
       team.all_max(training.trainer.device_peak().total() + fixed_bytes(facts.device, team.communicator().size()));
   team.stop_watching();
   if (!training.output.folder) return;
+  write_model_card(facts, progress.record());
   progress.end(RunState::finished);
   Json summary = summary_json(facts, progress.record(), files, peak_bytes);
   if (!timed.profile.operations.empty()) {

@@ -42,6 +42,7 @@ def drop(path, content="mine"):
 @METHODS
 def test_lengthening_keeps_the_users_files_the_earlier_result_and_its_checkpoint(finetune, train, method):
     run = train(finetune, **saving(method, steps=3, keep_checkpoints=1))
+    (result_of(run) / "README.md").unlink()
     result, first = result_of(run), files_in(result_of(run))
     theirs = [drop(result / name) for name in ("README.md", ".git/HEAD", "model.gguf")]
     longer = reopen(finetune, run, "training.steps=5")
@@ -78,6 +79,7 @@ def test_an_edit_to_the_result_is_kept(finetune, train):
 
 def test_a_model_in_the_way_is_set_aside_whole(finetune, train):
     run = train(finetune)
+    (run.model / "README.md").unlink()
     first = files_in(run.model)
     shutil.rmtree(run.output / "checkpoints")
     (run.output / "summary.json").unlink()

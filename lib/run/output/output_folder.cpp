@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint_folder.hpp"
 #include "checkpoint/own_files.hpp"
 #include "core/log.hpp"
+#include "run/output/model_card.hpp"
 
 namespace finetune {
 namespace {
@@ -138,6 +139,11 @@ void OutputFolder::keep_result(const FinishedRun& run) const {
     StagedFolder staged(kept);
     for (const fs::path& name : files_of_result(run, result_)) {
       link_or_copy(result_ / name, staged.draft() / result_.filename() / name);
+    }
+    // A copy, since an edit to a link would change both.
+    if (const fs::path folder = staged.draft() / result_.filename();
+        fs::exists(folder) && is_unedited_card(result_ / kCardFile)) {
+      write_file_atomically(folder / kCardFile, read_file(result_ / kCardFile));
     }
     for (const char* name : {kSummaryFile, kMetricsFile, kReportFile}) {
       if (fs::is_regular_file(path_ / name)) write_file_atomically(staged.draft() / name, read_file(path_ / name));
