@@ -27,3 +27,7 @@ dependencies:
   - openssl
   - libzip
   - zlib
+  - libarchive=*=lgpl*
+  - yaml
+  # Only to fetch Apache Arrow, whose conda package would bring the libraries of three clouds along.
+  - pip

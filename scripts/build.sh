@@ -67,11 +67,13 @@ fi
 if [[ $preset == cuda12 ]]; then
   install_cuda12
   enter_cuda12
-  folder=$root/build-cuda12
+  folder=$root/build-cuda12 python=("$cuda12/bin/python")
 else
   install_build_packages
-  folder=$root/build
+  folder=$root/build python=()
 fi
+# In a subshell, because a machine with neither Python nor root can still build the rest.
+(install_arrow "${python[@]}") || say "Apache Arrow could not be installed, so this build will read no Parquet"
 
 # Every choice is made afresh, so that what an earlier build left in CMake's cache never narrows this one.
 options=(-DFINETUNE_TESTS="$tests" -DFINETUNE_WERROR="${FINETUNE_WERROR:-OFF}" -UCMAKE_CUDA_ARCHITECTURES)

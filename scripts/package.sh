@@ -53,6 +53,7 @@ run_time_library() {
 list_libraries() {
   local files=("$build/finetune") name
   [[ -z $cuda ]] || files+=("$build/libfinetune-cuda.so")
+  [[ ! -e $build/libfinetune-arrow.so ]] || files+=("$build/libfinetune-arrow.so")
   libraries_to_bundle "${files[@]}" || die "$build/finetune does not run on this machine; build it again"
   $gpu_libraries || return 0
   for name in "libcublas.so.$cuda" "libcublasLt.so.$cuda" libnccl.so.2; do run_time_library "$name"; done
@@ -65,12 +66,13 @@ list_compiled_in() {
 }
 
 # The program's RPATH covers the libraries of its libraries, so they stay unmodified, and it comes before whatever
-# LD_LIBRARY_PATH offers. The modules get a RUNPATH, which comes after, so that users can choose their cuBLAS and MPI.
+# LD_LIBRARY_PATH offers. CUDA's and MPI's modules get a RUNPATH, which comes after, so that users can choose those.
 # shellcheck disable=SC2016
 make_relocatable() {
   patchelf --force-rpath --set-rpath '$ORIGIN/../lib/finetune' "$1/bin/finetune"
   local module=$1/lib/finetune/libfinetune
   [[ ! -e $module-mpi.so ]] || patchelf --set-rpath '$ORIGIN' "$module-mpi.so"
+  [[ ! -e $module-arrow.so ]] || patchelf --force-rpath --set-rpath '$ORIGIN' "$module-arrow.so"
   [[ -z $cuda ]] || patchelf --set-rpath "\$ORIGIN:/usr/local/cuda-$cuda/lib64:/usr/local/cuda/lib64" "$module-cuda.so"
 }
 

@@ -27,5 +27,8 @@ if(TARGET finetune_mpi)
   add_dependencies(finetune finetune_mpi)
   set(mpi_support yes)
 endif()
+if(TARGET finetune_arrow)
+  add_dependencies(finetune finetune_arrow)
+endif()
 set_property(SOURCE version.cpp PROPERTY COMPILE_DEFINITIONS
   FINETUNE_VERSION="${PROJECT_VERSION}" FINETUNE_CUDA_SUPPORT="${cuda_support}" FINETUNE_MPI_SUPPORT="${mpi_support}")

@@ -110,9 +110,23 @@ void add_generate(CLI::App& command, GenerateOptions& options) {
   add_device(command, options.device);
 }
 
+void add_data_entries(CLI::App& command, std::vector<std::string>& entries, const std::string& purpose) {
+  command.add_option("--data", entries, "Files, folders, globs or hub data sets " + purpose)->required();
+  // Options take effect in the order of these calls, so the entries are there by then.
+  for (const char* key : {"subset", "split"}) {
+    const auto choose = [&entries, key](const std::string& name) {
+      for (std::string& entry : entries) entry = typed_entry_with(entry, key, name);
+    };
+    command.add_option_function<std::string>(fmt::format("--{}", key), choose, fmt::format("The data set's {}", key));
+  }
+}
+
 void add_reading(CLI::App& command, ReadOptions& read) {
   command.add_option("--text-field", read.text_field, "As data.text_field")->capture_default_str();
   command.add_option("--encoding", read.encoding, "As data.encoding");
+  command.add_option_function<std::string>(
+      "--columns", [&](const std::string& typed) { read.columns = parse_typed_columns(typed); },
+      "As data.columns, or as prompt=question,completion=answer");
 }
 
 void add_scoring(CLI::App& command, ScoringOptions& options) {
@@ -131,7 +145,7 @@ void add_scoring(CLI::App& command, ScoringOptions& options) {
 
 void add_eval(CLI::App& command, EvalOptions& options) {
   add_model_and_adapter(command, options.choice);
-  command.add_option("--data", options.scoring.data, "Files, folders or globs to score")->required();
+  add_data_entries(command, options.scoring.data, "to score");
   command.add_option("--baseline", options.baseline, "A second model to score beside it");
   command.add_flag("--json", options.json, "Prints loss, perplexity and tokens as JSON");
   add_scoring(command, options.scoring);
@@ -182,7 +196,7 @@ void add_export(CLI::App& command, ExportOptions& options) {
 
 void add_init(CLI::App& command, InitOptions& options) {
   add_model(command, options.model);
-  command.add_option("--data", options.data, "Files, folders or globs to learn from")->required();
+  add_data_entries(command, options.data, "to learn from");
   add_reading(command, options.read);
   add_machine(command, options.machine);
 }

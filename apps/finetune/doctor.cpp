@@ -9,7 +9,7 @@
 namespace finetune {
 namespace {
 
-class Findings {
+class Diagnosis {
  public:
   void fine(std::string_view subject, std::string_view finding) { say("ok", subject, finding); }
   void note(std::string_view subject, std::string_view finding) { say("note", subject, finding); }
@@ -37,18 +37,18 @@ class Findings {
 std::string cuda_version(int number) { return fmt::format("CUDA {}.{}", number / 1000, number % 1000 / 10); }
 
 // Returns the cards that can be used.
-std::vector<ChosenDevice> check_cards(Findings& findings) {
+std::vector<ChosenDevice> check_cards(Diagnosis& diagnosis) {
   CudaVersions versions;
   std::vector<DeviceInfo> cards;
   try {
     versions = cuda_module().versions();
-    findings.fine("toolkit", fmt::format("built with {} for architectures {}", cuda_version(versions.toolkit),
-                                         versions.architectures));
+    diagnosis.fine("toolkit", fmt::format("built with {} for architectures {}", cuda_version(versions.toolkit),
+                                          versions.architectures));
     cards = cuda_module().devices();
-    findings.fine("driver", "serves up to " + cuda_version(versions.driver));
+    diagnosis.fine("driver", "serves up to " + cuda_version(versions.driver));
   } catch (const InputError& error) {
-    if (versions.driver > 0) findings.problem("driver", error.what());
-    if (versions.driver == 0) findings.note("GPU", fmt::format("runs will use the CPU, because {}", error.what()));
+    if (versions.driver > 0) diagnosis.problem("driver", error.what());
+    if (versions.driver == 0) diagnosis.note("GPU", fmt::format("runs will use the CPU, because {}", error.what()));
   }
   std::vector<ChosenDevice> usable;
   for (int index = 0; index < std::ssize(cards); ++index) {
@@ -57,45 +57,45 @@ std::vector<ChosenDevice> check_cards(Findings& findings) {
     try {
       cuda_module().check_supported(card);
       const std::unique_ptr<Backend> device = cuda_module().open(index);
-      findings.fine(subject, fmt::format("{}, compute capability {}.{}, {} of {} usable{}", card.name,
-                                         card.compute_capability / 10, card.compute_capability % 10,
-                                         format_bytes(capacity_of(*device)), format_bytes(card.total_bytes),
-                                         is_integrated(*device) ? ", which is the host's RAM" : ""));
+      diagnosis.fine(subject, fmt::format("{}, compute capability {}.{}, {} of {} usable{}", card.name,
+                                          card.compute_capability / 10, card.compute_capability % 10,
+                                          format_bytes(capacity_of(*device)), format_bytes(card.total_bytes),
+                                          is_integrated(*device) ? ", which is the host's RAM" : ""));
       usable.push_back({card, index});
     } catch (const Error& error) {
-      findings.problem(subject, error.what());
+      diagnosis.problem(subject, error.what());
     }
   }
   return usable;
 }
 
-void check_all_reduce(Findings& findings, const std::vector<ChosenDevice>& cards) {
+void check_all_reduce(Diagnosis& diagnosis, const std::vector<ChosenDevice>& cards) {
   try {
     if (run_workers(cards, "") == Transport::as_configured) {
-      findings.fine("all-reduce", "right on " + format_count(std::ssize(cards), "GPU"));
+      diagnosis.fine("all-reduce", "right on " + format_count(std::ssize(cards), "GPU"));
     } else {
-      findings.note("all-reduce", "works only without peer-to-peer transfers; set NCCL_P2P_DISABLE=1");
+      diagnosis.note("all-reduce", "works only without peer-to-peer transfers; set NCCL_P2P_DISABLE=1");
     }
   } catch (const Error& error) {
-    if (cards.size() > 1) return findings.problem("all-reduce", error.what());
-    findings.note("all-reduce", fmt::format("{} (one GPU trains without it)", error.what()));
+    if (cards.size() > 1) return diagnosis.problem("all-reduce", error.what());
+    diagnosis.note("all-reduce", fmt::format("{} (one GPU trains without it)", error.what()));
   }
 }
 
 }  // namespace
 
 int doctor_command() {
-  Findings findings;
-  findings.fine("CPU", format_count(usable_cores(), "thread"));
-  const std::vector<ChosenDevice> cards = check_cards(findings);
-  if (!cards.empty()) check_all_reduce(findings, cards);
-  findings.amount("RAM", host_memory().available_bytes, 4 * kGiB,
-                  "close other programs; finetune plan says what a run needs");
-  findings.amount("disk", free_disk_bytes(fs::current_path()), 16 * kGiB,
-                  "a model with 1.6B parameters takes 6 GiB to download and 6 GiB to export");
-  findings.amount("/dev/shm", fs::exists("/dev/shm") ? free_disk_bytes("/dev/shm") : 0, 256 * kMiB,
-                  "NCCL needs more for several GPUs; start Docker with --shm-size=1g");
-  return findings.problems() == 0 ? 0 : 1;
+  Diagnosis diagnosis;
+  diagnosis.fine("CPU", format_count(usable_cores(), "thread"));
+  const std::vector<ChosenDevice> cards = check_cards(diagnosis);
+  if (!cards.empty()) check_all_reduce(diagnosis, cards);
+  diagnosis.amount("RAM", host_memory().available_bytes, 4 * kGiB,
+                   "close other programs; finetune plan says what a run needs");
+  diagnosis.amount("disk", free_disk_bytes(fs::current_path()), 16 * kGiB,
+                   "a model with 1.6B parameters takes 6 GiB to download and 6 GiB to export");
+  diagnosis.amount("/dev/shm", fs::exists("/dev/shm") ? free_disk_bytes("/dev/shm") : 0, 256 * kMiB,
+                   "NCCL needs more for several GPUs; start Docker with --shm-size=1g");
+  return diagnosis.problems() == 0 ? 0 : 1;
 }
 
 }  // namespace finetune

@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.hpp"
+#include "core/log.hpp"
 #include "core/wording.hpp"
+#include "data/readers/columns.hpp"
 #include "plan/remedy.hpp"
 #include "run/config/defaults.hpp"
 #include "run/inputs/job.hpp"
@@ -20,12 +22,16 @@ enum class Method { full, lora, qlora };
 struct Choice {
   Method method = Method::full;
   int64_t shorter_length = 0;  // for memory, if not 0
+  Columns proposed;            // for fields that make no kind of row as they are
 };
 
 RunConfig config_with(const InitOptions& options, const Choice& choice) {
   Json config{{"model", options.model}, {"output", "finetuned"}};
   // The paths become absolute, which suits a file that may be saved anywhere.
-  config["data"] = {{"train", options.data}, {"text_field", options.read.text_field}};
+  config["data"] = {{"text_field", options.read.text_field}};
+  for (const std::string& typed : options.data) config["data"]["train"].push_back(typed_data_entry(typed));
+  const Columns& columns = choice.proposed.empty() ? options.read.columns : choice.proposed;
+  if (!columns.empty()) config["data"]["columns"] = columns_json(columns);
   if (!options.read.encoding.empty()) config["data"]["encoding"] = options.read.encoding;
   if (choice.shorter_length > 0) config["data"]["sequence_length"] = choice.shorter_length;
   if (choice.method != Method::full) config["lora"] = {{"base", choice.method == Method::qlora ? "nf4" : "auto"}};
@@ -38,19 +44,24 @@ std::string data_section(const DataConfig& data, const RowCounts& counts, const 
   if (counts.longest_example == data.read.sequence_length) why = "Rows of more tokens than this are truncated.";
   std::vector<std::string> paths;
   paths.reserve(data.train.size());
-  for (const std::string& path : data.train) paths.push_back(dump_json(path));
+  for (const DataEntry& entry : data.train) paths.push_back(dump_json(data_entry_json(entry)));
+  const std::string columns = fmt::format(
+      "\n    // Our field to the file's.{}\n    \"columns\": {},",
+      choice.proposed.empty() ? "" : " This is a guess; `finetune data --config run.json` shows what it gives.",
+      dump_json(columns_json(data.read.columns)));
   const auto if_given = [](std::string_view key, const std::string& value, const std::string& usual) {
     return value == usual ? "" : fmt::format("\n    \"{}\": {},", key, dump_json(value));
   };
   return fmt::format(R"(  "data": {{
-    "train": [{}],{}{}
+    "train": [{}],{}{}{}
     // {}{}
     "sequence_length": {},
     // {}
     "packing": {}
   }},
 )",
-                     fmt::join(paths, ", "), if_given("text_field", data.read.text_field, ReadOptions().text_field),
+                     fmt::join(paths, ", "), data.read.columns.empty() ? "" : columns,
+                     if_given("text_field", data.read.text_field, ReadOptions().text_field),
                      if_given("encoding", data.read.encoding, ""), why,
                      choice.shorter_length > 0 ? " Longer sequences do not fit." : "", data.read.sequence_length,
                      data.packing ? "Short rows share a sequence, without seeing each other."
@@ -69,7 +80,7 @@ std::string method_section(const std::string& devices, Method method) {
 
 std::string config_text(Job& job, const Choice& choice, const std::string& devices) {
   const RunConfig& config = job.config;
-  const RowCounts& counts = job.data().train().rows.counts();
+  const RowCounts& counts = job.data().train().epoch_counts();
   return fmt::format(R"(// Save this as run.json and train with: finetune --config run.json
 {{
   "model": {},
@@ -96,12 +107,33 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
                      config.optimizer.warmup_steps);
 }
 
+// Only the first row is looked at, so reading the rest is what proves the proposal.
+Columns proposed_columns(const InitOptions& options) {
+  const RunConfig config = config_with(options, {});
+  if (!options.read.columns.empty()) return {};
+  try {
+    const DataFiles files = train_files(config, eval_files(config));
+    const DataSource& source = files.sources.front();
+    if (source.entry.columns) return {};
+    const std::shared_ptr<OpenFile> file = EntryReader(source, config.data.read).next_file();
+    const std::optional<Record> record = file && file->records ? file->records->next() : std::nullopt;
+    if (!record) return {};
+    const Json row = file->records->parse(*record);
+    Fields(row, file->text.place(record->line)).kind(config.data.read.text_field);
+    return {};
+  } catch (const UnknownFields& fields) {
+    if (fields.proposal.empty()) throw InputError("{} (here, --columns or --text-field)", fields.what());
+    log::info("Guessing that data.columns is {}; if not, give --columns", dump_json(columns_json(fields.proposal)));
+    return fields.proposal;
+  }
+}
+
 }  // namespace
 
 int init_command(const InitOptions& options) {
   const Hardware hardware = options.machine.hardware({});
   const std::string& gpus = options.machine.gpus;
-  for (Choice choice;;) {
+  for (Choice choice{.proposed = proposed_columns(options)};;) {
     Job job(config_with(options, choice));
     require_targets(job.data().train().files, job.data().train().rows);
     Workload workload = job.workload_on(hardware.device);

@@ -20,7 +20,7 @@ struct Inputs {
   using Files = std::map<std::string, std::vector<InputFile>>;
 
   std::map<std::string, std::string> fingerprints;  // of the weights, and of the rows as they were read
-  std::map<std::string, std::string> commits;       // of those that came from the hub
+  std::map<std::string, std::string> commits;       // of those from the hub. A data set's is by its path
   Files files;                                      // that the rows were read from. The first release recorded none
 };
 

@@ -1,1 +1,8 @@
-finetune_layer(data PUBLIC finetune_chat PRIVATE OpenSSL::Crypto Threads::Threads ZLIB::ZLIB)
+find_package(LibArchive 3.4 REQUIRED)
+finetune_layer(data PUBLIC finetune_chat
+  PRIVATE finetune_backend LibArchive::LibArchive OpenSSL::Crypto Threads::Threads ZLIB::ZLIB)
+
+option(FINETUNE_ARROW "Read Parquet and Arrow files, if Apache Arrow is installed" ON)
+if(FINETUNE_ARROW)
+  add_subdirectory(readers/arrow)
+endif()

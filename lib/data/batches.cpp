@@ -31,6 +31,7 @@ int64_t Order::permuted(int64_t place) const {
 }
 
 int64_t Order::operator[](int64_t place) const {
+  if (row_at_) return row_at_(permuted(place));
   if (!chosen_.empty()) return permuted(chosen_[place]);
   const auto gaps =
       std::upper_bound(kept_before_gap_.begin(), kept_before_gap_.end(), place) - kept_before_gap_.begin();
@@ -50,6 +51,12 @@ Order Order::without(std::vector<int64_t> places) const {
   for (int64_t gap = 0; gap < std::ssize(places); ++gap) places[gap] -= gap;
   rest.kept_before_gap_ = std::move(places);
   return rest;
+}
+
+Order Order::through(std::function<int64_t(int64_t)> row_at) const {
+  Order mapped = *this;
+  mapped.row_at_ = std::move(row_at);
+  return mapped;
 }
 
 Sequences::Sequences(Rows rows, Order order, int64_t packed_length)

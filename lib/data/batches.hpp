@@ -2,6 +2,7 @@
 // Orders are computed and not stored, so their memory does not grow with the rows.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "data/rows.hpp"
@@ -21,6 +22,8 @@ class Order {
   // These are for a whole permutation. `places` ascend.
   Order only(std::vector<int64_t> places) const;
   Order without(std::vector<int64_t> places) const;
+  // Gives `row_at` of each number in its place.
+  Order through(std::function<int64_t(int64_t)> row_at) const;
 
  private:
   int64_t permuted(int64_t place) const;
@@ -30,6 +33,7 @@ class Order {
   std::optional<uint64_t> shuffle_key_;
   std::vector<int64_t> chosen_;
   std::vector<int64_t> kept_before_gap_;  // for each place that is left out
+  std::function<int64_t(int64_t)> row_at_;
 };
 
 // The numbers from 0 to count - 1, shuffled if there is a key.

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <string>
 
 namespace finetune {
@@ -11,6 +12,9 @@ namespace finetune {
 constexpr int64_t kUsualWindow = 1024;
 
 enum class Overlong { truncate, drop, error };
+
+// Our field to the file's column. An empty column says to ignore the file's field of that name.
+using Columns = std::map<std::string, std::string>;
 
 struct ReadOptions {
   int64_t sequence_length = 0;
@@ -23,6 +27,7 @@ struct ReadOptions {
   std::string chat_template;  // as ChatTemplate takes it
   int threads = 0;            // 0 for every core
   int64_t model_length = 0;   // the longest row that the model has learned from
+  Columns columns;
 
   int64_t longest_window() const { return window_length > 0 ? window_length : sequence_length; }
   // For a first reading, which learns how long the rows are.

@@ -22,12 +22,18 @@ struct Row {
   int64_t targets() const;
 };
 
+struct EntryCounts {
+  int64_t rows = 0;
+  int64_t tokens = 0;
+};
+
 // What came to light in making the rows.
 struct RowNotes {
   std::vector<std::string> warnings;
   std::map<TokenId, std::string> special_tokens;  // those that occur, unless all rows were given as ids
   std::string chat_fingerprint;                   // empty if there was no chat
   std::string new_chat_template;                  // empty if there was no chat, or the template is the model's own
+  std::vector<EntryCounts> entries;               // of each entry of the data, in order
 };
 
 // Where a row is in the file. Its labels follow its ids, unless they are the same.

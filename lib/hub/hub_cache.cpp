@@ -3,8 +3,10 @@
 #include <sys/file.h>
 
 #include <cerrno>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "core/json.hpp"
 #include "core/log.hpp"
 #include "formats/json_node.hpp"
 
@@ -14,9 +16,9 @@ namespace {
 constexpr std::string_view kNotServedNote = "not served\n";
 constexpr std::string_view kExpectedNote = "expected\n";
 
-std::string folder_name(std::string model) {
-  if (const size_t slash = model.find('/'); slash != std::string::npos) model.replace(slash, 1, "--");
-  return "models--" + model;
+std::string folder_name(std::string repository, RepositoryKind kind) {
+  if (const size_t slash = repository.find('/'); slash != std::string::npos) repository.replace(slash, 1, "--");
+  return (kind == RepositoryKind::model ? "models--" : "datasets--") + repository;
 }
 
 void check_written(const fs::path& path, const std::error_code& error) {
@@ -47,12 +49,12 @@ void write_if_possible(const fs::path& path, std::string_view contents) {
 }
 
 // Nothing when there is no list, or one that cannot be read, which huggingface_hub ignores too.
-std::optional<bool> is_listed(const fs::path& tree, const std::string& file) {
+std::optional<JsonNode> read_tree(const fs::path& tree) {
   if (!is_file(tree)) return std::nullopt;
   try {
     const JsonNode list = JsonNode::read(tree);
-    if (list.at("format_version").count() != 1) return std::nullopt;
-    return list.at("files").has(file);
+    if (list.at("format_version").count() != 1 || !list.at("files").is_object()) return std::nullopt;
+    return list.at("files");
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -64,8 +66,8 @@ bool is_hexadecimal(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-HubCache::HubCache(const fs::path& root, const std::string& model)
-    : folder_(root / folder_name(model)), locks_(root / ".locks" / folder_name(model)) {}
+HubCache::HubCache(const fs::path& root, const std::string& repository, RepositoryKind kind)
+    : folder_(root / folder_name(repository, kind)), locks_(root / ".locks" / folder_.filename()) {}
 
 std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
   const fs::path ref = folder_ / "refs" / revision;
@@ -93,8 +95,8 @@ std::optional<fs::path> HubCache::find(const std::string& commit, const std::str
 
 HubCache::Record HubCache::record_of(const std::string& commit, const std::string& file) const {
   if (is_file(folder_ / ".no_exist" / commit / file)) return Record::absent;
-  if (const auto listed = is_listed(folder_ / "trees" / (commit + ".json"), file)) {
-    return *listed ? Record::expected : Record::absent;
+  if (const auto listed = read_tree(folder_ / "trees" / (commit + ".json"))) {
+    return listed->has(file) ? Record::expected : Record::absent;
   }
   std::error_code unknown;
   if (fs::is_symlink(folder_ / "snapshots" / commit / file, unknown)) return Record::expected;
@@ -108,6 +110,25 @@ void HubCache::note(const std::string& commit, const std::string& file, Record r
   // Python trusts .no_exist for ever, so only the hub's own word goes there.
   if (record == Record::absent) return write_if_possible(folder_ / ".no_exist" / commit / file, "");
   write_if_possible(folder_ / ".finetune" / commit / file, record == Record::expected ? kExpectedNote : kNotServedNote);
+}
+
+std::optional<std::vector<std::string>> HubCache::listing(const std::string& commit) const {
+  for (const char* lists : {".finetune", "trees"}) {
+    const std::optional<JsonNode> tree = read_tree(folder_ / lists / (commit + ".json"));
+    if (!tree) continue;
+    std::vector<std::string> files;
+    tree->for_each_member([&](const std::string& file, const JsonNode&) { files.push_back(file); });
+    return files;
+  }
+  return std::nullopt;
+}
+
+void HubCache::set_listing(const std::string& commit, const std::vector<std::string>& files) const {
+  std::string members;
+  for (const std::string& file : files)
+    members += fmt::format("{}{}: {{}}", members.empty() ? "" : ",\n", dump_json(file));
+  write_if_possible(folder_ / ".finetune" / (commit + ".json"),
+                    fmt::format("{{\"format_version\": 1, \"files\": {{\n{}\n}}}}\n", members));
 }
 
 File HubCache::lock_blob(const std::string& etag, const std::string& file) const {

@@ -1,4 +1,4 @@
-// One model's part of huggingface_hub's cache, which Python programs read and write too:
+// One repository's part of huggingface_hub's cache, which Python programs read and write too:
 //
 //   models--OWNER--NAME/refs/REVISION          the latest commit seen for a branch or a tag
 //                      /blobs/ETAG             a file's contents
@@ -6,16 +6,20 @@
 //                      /.no_exist/COMMIT/FILE  an empty file, saying that the commit has no such file
 //                      /trees/COMMIT.json      a list of the commit's files, which `hf download` leaves
 //                      /.finetune/COMMIT/FILE  this program's own notes, for which the layout has no place
+//                      /.finetune/COMMIT.json  its own list of a data set's files, in the form of those in trees/
 //   .locks/models--OWNER--NAME/ETAG.lock       held while a blob is downloaded
 //
+// A data set's folders start with datasets--.
 // Callers check revisions, commits, ETags and file names before they become paths here.
 #pragma once
 
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/file.hpp"
+#include "hub/hub_name.hpp"
 
 namespace finetune {
 
@@ -32,7 +36,7 @@ class HubCache {
     expected     // it exists, or the hub was to be asked and did not answer
   };
 
-  HubCache(const fs::path& root, const std::string& model);
+  HubCache(const fs::path& root, const std::string& repository, RepositoryKind kind = RepositoryKind::model);
 
   std::optional<std::string> commit_of(const std::string& revision) const;
   void set_commit_of(const std::string& revision, const std::string& commit) const;
@@ -41,6 +45,10 @@ class HubCache {
   std::optional<fs::path> find(const std::string& commit, const std::string& file) const;
   Record record_of(const std::string& commit, const std::string& file) const;
   void note(const std::string& commit, const std::string& file, Record record) const;
+
+  // All of the commit's files, if they have been listed.
+  std::optional<std::vector<std::string>> listing(const std::string& commit) const;
+  void set_listing(const std::string& commit, const std::vector<std::string>& files) const;
 
   // Waits until no other process is fetching the blob, and keeps others waiting while the result lives.
   File lock_blob(const std::string& etag, const std::string& file) const;

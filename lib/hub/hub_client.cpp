@@ -3,14 +3,15 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <set>
 #include <thread>
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
+#include "formats/json_node.hpp"
 #include "hub/etag.hpp"
-#include "hub/hub_cache.hpp"
 #include "hub/partial_blob.hpp"
 #include "hub/retry_after.hpp"
 
@@ -28,6 +29,9 @@ constexpr int kMaxRequestedWaits = 10;
 constexpr int kMaxGuessedWaits = 4;
 // Smaller files arrive too quickly to be worth a line.
 constexpr std::int64_t kAnnouncedBytes = 8 * kMiB;
+
+constexpr size_t kMaxPageBytes = 64 * kMiB;
+constexpr size_t kMaxPages = 10'000;
 
 // The hub has had all the time that it gets, so the request is not repeated.
 class StillBusy : public NetworkError {
@@ -56,6 +60,41 @@ void check_space(const fs::path& folder, const std::string& file, std::int64_t n
                  folder.string(), format_bytes(static_cast<std::int64_t>(space.available)), file, format_bytes(needed));
 }
 
+template <class Request>
+auto with_retries(bool hurry, const Request& request) {
+  for (int failures = 1;; ++failures) {
+    try {
+      return request();
+    } catch (const StillBusy&) {
+      throw;
+    } catch (const NetworkError&) {
+      if (hurry || failures == kLookUpAttempts) throw;
+      back_off(failures);
+    }
+  }
+}
+
+// The address in a Link header such as `<https://...>; rel="next"`, or else nothing.
+std::string next_link(std::string_view links) {
+  for (size_t start = 0; (start = links.find('<')) != links.npos;) {
+    links.remove_prefix(start + 1);
+    const std::string_view link = links.substr(0, links.find('<'));
+    const size_t end = link.find('>');
+    const auto says = [&](std::string_view relation) { return link.find(relation, end) != link.npos; };
+    if (says("rel=\"next\"") || says("rel=next")) return std::string(link.substr(0, end));
+  }
+  return "";
+}
+
+template <class Read>
+void read_api_answer(const std::string& body, const Read& read) {
+  try {
+    read(JsonNode::parse(body, "the answer"));
+  } catch (const InputError&) {
+    throw NetworkError("what answers there does not follow the hub's API");
+  }
+}
+
 class DownloadMeter {
  public:
   DownloadMeter(const HubFile& file, std::int64_t first_byte) : file_(file), first_byte_(first_byte) {}
@@ -80,14 +119,15 @@ class DownloadMeter {
 
 }  // namespace
 
-HubClient::HubClient(HubSettings settings, std::string model)
+HubClient::HubClient(HubSettings settings, std::string repository, RepositoryKind kind)
     : settings_(std::move(settings)),
-      model_(std::move(model)),
+      kind_(kind),
+      repository_(kind == RepositoryKind::model ? std::move(repository) : "datasets/" + repository),
       origin_(origin_of(settings_.endpoint)),
       http_(origin_, settings_.token) {}
 
 std::string HubClient::url_of(const std::string& revision, const std::string& file) const {
-  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, model_, escape_in_url(revision),
+  return fmt::format("{}/{}/resolve/{}/{}", settings_.endpoint, repository_, escape_in_url(revision),
                      escape_in_url(file, "/"));
 }
 
@@ -98,8 +138,8 @@ std::string HubClient::token_advice() const {
 }
 
 void HubClient::refuse_as_unknown(const std::string& revision) const {
-  throw HubRefusal(fmt::format("the hub at {} has no such model{}, or it is private; check the spelling, or {}",
-                               origin_, revision == "main" ? "" : " or revision", token_advice()));
+  throw HubRefusal(fmt::format("the hub at {} has no such {}{}, or it is private; check the spelling, or {}", origin_,
+                               noun(), revision == "main" ? "" : " or revision", token_advice()));
 }
 
 void HubClient::check_status(const HttpResponse& response, const std::string& revision) const {
@@ -112,19 +152,19 @@ void HubClient::check_status(const HttpResponse& response, const std::string& re
   if (status == 401 && !settings_.token.empty() && (code.empty() || blames_token)) {
     throw HubRefusal(fmt::format(
         "the hub at {} rejects {}, which may have expired; replace it (`hf auth login` stores a new one), or set "
-        "HF_HUB_DISABLE_IMPLICIT_TOKEN=1 if the model is public",
-        origin_, settings_.token_source));
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN=1 if the {} is public",
+        origin_, settings_.token_source, noun()));
   }
   if (code == "GatedRepo") {
-    throw HubRefusal(fmt::format("the model is gated; accept its terms at https://huggingface.co/{}, {}", model_,
-                                 settings_.token.empty()
-                                     ? "then " + token_advice()
-                                     : fmt::format("with the account that {} belongs to", settings_.token_source)));
+    throw HubRefusal(fmt::format(
+        "the {} is gated; accept its terms at https://huggingface.co/{}, {}", noun(), repository_,
+        settings_.token.empty() ? "then " + token_advice()
+                                : fmt::format("with the account that {} belongs to", settings_.token_source)));
   }
   if (code == "RevisionNotFound") {
     throw HubRefusal(
         fmt::format("the hub at {} has no revision {} of {}; give one of its branches, tags or commits after the @",
-                    origin_, revision, model_));
+                    origin_, revision, repository_));
   }
   if (code == "RepoNotFound" || status == 401 || status == 404) refuse_as_unknown(revision);
   throw HubRefusal(
@@ -194,15 +234,76 @@ HubFile HubClient::look_up_once(const std::string& revision, const std::string& 
 }
 
 HubFile HubClient::look_up(const std::string& revision, const std::string& file, bool hurry) {
-  for (int failures = 1;; ++failures) {
-    try {
-      return look_up_once(revision, file, hurry);
-    } catch (const StillBusy&) {
-      throw;
-    } catch (const NetworkError&) {
-      if (hurry || failures == kLookUpAttempts) throw;
-      back_off(failures);
-    }
+  return with_retries(hurry, [&] { return look_up_once(revision, file, hurry); });
+}
+
+std::optional<std::string> HubClient::failure_of(const std::function<void()>& request) const {
+  try {
+    request();
+    return std::nullopt;
+  } catch (const NetworkError& error) {
+    return fmt::format("cannot reach the hub at {} ({}); check the connection and HF_ENDPOINT, or give a {}'s folder",
+                       origin_, error.what(), noun());
+  } catch (const HubRefusal& refusal) {
+    return refusal.what();
+  }
+}
+
+std::string HubClient::api_url(std::string_view question, const std::string& revision) const {
+  return fmt::format("{}/api/{}{}/{}/{}", settings_.endpoint, kind_ == RepositoryKind::model ? "models/" : "",
+                     repository_, question, escape_in_url(revision));
+}
+
+HubClient::Page HubClient::get_page(const std::string& url, const std::string& revision, bool hurry) {
+  return with_retries(hurry, [&] {
+    Page page;
+    HttpRequest request{.url = url, .patience = hurry ? kHurriedPatience : settings_.download_patience};
+    request.on_body = [&](const HttpResponse&, std::string_view piece) {
+      if ((page.body += piece).size() > kMaxPageBytes) throw NetworkError("its answer has no end");
+    };
+    const HttpResponse response = send_when_welcome(request, hurry);
+    check_status(response, revision);
+    page.links = response.header("link");
+    return page;
+  });
+}
+
+std::string HubClient::commit_of(const std::string& revision, bool hurry) {
+  std::string commit;
+  read_api_answer(get_page(api_url("revision", revision), revision, hurry).body,
+                  [&](const JsonNode& answer) { commit = answer.at("sha").text(); });
+  if (!is_commit_id(commit)) throw NetworkError("what answers there gives no valid commit id");
+  return commit;
+}
+
+std::vector<std::string> HubClient::list_files(const std::string& commit) {
+  const std::string tree = api_url("tree", commit);
+  std::vector<std::string> files;
+  std::set<std::string> asked;
+  for (std::string url = tree + "?recursive=true&expand=false"; !url.empty();) {
+    if (!asked.insert(url).second || asked.size() > kMaxPages) throw NetworkError("its list of files has no end");
+    const Page page = get_page(url, commit, /*hurry=*/false);
+    read_api_answer(page.body, [&](const JsonNode& items) {
+      for (const JsonNode& item : items.items()) {
+        if (item.at("type").text() == "file") files.push_back(item.at("path").text());
+      }
+    });
+    // Only the query is followed, because a mirror passes on links to the hub that it stands in for.
+    const std::string next = next_link(page.links);
+    url = next.empty() ? "" : tree + next.substr(std::min(next.find('?'), next.size()));
+  }
+  return files;
+}
+
+void HubClient::download_once(const HubFile& file, const HubCache& cache) {
+  const fs::path blob = cache.blob(file.etag);
+  const auto arrived = [&] { return fs::exists(blob) || cache.find(file.commit, file.name); };
+  const File lock = cache.lock_blob(file.etag, file.name);
+  try {
+    if (!arrived()) download(file, blob);
+  } catch (const std::runtime_error&) {
+    // A process that the lock did not hold back may have finished first, and cleared this download away.
+    if (!arrived()) throw;
   }
 }
 
@@ -238,7 +339,7 @@ void HubClient::download(const HubFile& file, const fs::path& destination) {
   const std::int64_t remaining = file.size.value_or(0) - partial.size();
   check_space(destination.parent_path(), file.name, remaining);
   if (remaining >= kAnnouncedBytes) {
-    log::info("{} {} of {} ({})", partial.size() > 0 ? "resuming" : "downloading", file.name, model_,
+    log::info("{} {} of {} ({})", partial.size() > 0 ? "resuming" : "downloading", file.name, repository_,
               format_bytes(remaining));
   }
 

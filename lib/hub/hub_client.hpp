@@ -1,4 +1,4 @@
-// Asks the hub about one model's files and downloads them.
+// Asks the hub about one repository's files and downloads them.
 #pragma once
 
 #include <chrono>
@@ -8,11 +8,12 @@
 #include <string>
 
 #include "hub/http.hpp"
+#include "hub/hub_cache.hpp"
 #include "hub/hub_settings.hpp"
 
 namespace finetune {
 
-// The hub answered, but will not give the model. The text holds the cause and the remedy.
+// The hub answered, but will not give what is asked for. The text holds the cause and the remedy.
 class HubRefusal : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -36,18 +37,32 @@ struct HubFile {
 // Failures are a NetworkError or a HubRefusal, for the caller to put in context.
 class HubClient {
  public:
-  HubClient(HubSettings settings, std::string model);
+  HubClient(HubSettings settings, std::string repository, RepositoryKind kind = RepositoryKind::model);
 
-  const std::string& origin() const { return origin_; }
+  // Runs `request`, and returns why it failed and what to do about it, or nothing.
+  std::optional<std::string> failure_of(const std::function<void()>& request) const;
 
   // `hurry` makes one short attempt, for when the cache can stand in.
   HubFile look_up(const std::string& revision, const std::string& file, bool hurry = false);
-  // Continues any earlier attempt. Nothing appears at `destination` until it is whole and matches its checksum.
-  void download(const HubFile& file, const fs::path& destination);
+  // These two ask the hub's API, which mirrors of models may not have.
+  std::string commit_of(const std::string& revision, bool hurry);
+  std::vector<std::string> list_files(const std::string& commit);
+  // Into the cache's blob, unless this process or another already has.
+  void download_once(const HubFile& file, const HubCache& cache);
 
   [[noreturn]] void refuse_as_unknown(const std::string& revision) const;
 
  private:
+  struct Page {
+    std::string body;
+    std::string links;
+  };
+
+  const char* noun() const { return kind_ == RepositoryKind::model ? "model" : "data set"; }
+  std::string api_url(std::string_view question, const std::string& revision) const;
+  Page get_page(const std::string& url, const std::string& revision, bool hurry);
+  // Continues any earlier attempt. Nothing appears at `destination` until it is whole and matches its checksum.
+  void download(const HubFile& file, const fs::path& destination);
   std::string url_of(const std::string& revision, const std::string& file) const;
   std::string token_advice() const;
   void check_status(const HttpResponse& response, const std::string& revision) const;
@@ -56,7 +71,8 @@ class HubClient {
   void fetch_rest(const HubFile& file, File& partial);
 
   HubSettings settings_;
-  std::string model_;
+  RepositoryKind kind_;
+  std::string repository_;  // as in an address, so after "datasets/" for one of those
   std::string origin_;
   HttpClient http_;
   std::chrono::steady_clock::time_point welcome_at_;  // until then the hub has asked for no requests

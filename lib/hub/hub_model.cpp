@@ -30,19 +30,6 @@ HubModel::HubModel(const HubName& name, std::string shown, std::string not_a_fol
       client_(settings, name.repository),
       commit_(is_commit_id(revision_) ? revision_ : "") {}
 
-std::optional<std::string> HubModel::failure_of(const std::function<void()>& request) const {
-  try {
-    request();
-    return std::nullopt;
-  } catch (const NetworkError& error) {
-    return fmt::format(
-        "cannot reach the hub at {} ({}); check the connection and HF_ENDPOINT, or give a model's folder",
-        client_.origin(), error.what());
-  } catch (const HubRefusal& refusal) {
-    return refusal.what();
-  }
-}
-
 std::string HubModel::ask_for_commit(const std::string& revision, const std::string& first_file, bool hurry) {
   // A mirror names the commit only for a file that exists, and nearly every repository has one of these.
   std::set<std::string> tried;
@@ -59,9 +46,9 @@ std::string HubModel::ask_for_commit(const std::string& revision, const std::str
 const std::string& HubModel::pin_commit(const std::string& first_file) {
   if (!commit_.empty()) return commit_;
   const std::optional<std::string> cached = cache_.commit_of(revision_);
-  const std::optional<std::string> failure =
-      offline_ ? std::string(kOffline)
-               : failure_of([&] { commit_ = ask_for_commit(revision_, first_file, /*hurry=*/cached.has_value()); });
+  const std::optional<std::string> failure = offline_ ? std::string(kOffline) : client_.failure_of([&] {
+    commit_ = ask_for_commit(revision_, first_file, /*hurry=*/cached.has_value());
+  });
   if (!failure) {
     cache_.set_commit_of(revision_, commit_);
     return commit_;
@@ -100,21 +87,13 @@ void HubModel::ask_about_optional_files() {
     unsettled.push_back(file);
   }
   // A failure leaves the rest expected, and matters only to a run that needs one of them.
-  failure_of([&] {
+  client_.failure_of([&] {
     for (const std::string& file : unsettled) ask_about(file, /*hurry=*/false);
   });
 }
 
 fs::path HubModel::fetch(const HubFile& remote) {
-  const fs::path blob = cache_.blob(remote.etag);
-  const auto arrived = [&] { return fs::exists(blob) || cache_.find(commit_, remote.name); };
-  const File lock = cache_.lock_blob(remote.etag, remote.name);
-  try {
-    if (!arrived()) client_.download(remote, blob);
-  } catch (const std::runtime_error&) {
-    // A process that the lock did not hold back may have finished first, and cleared this download away.
-    if (!arrived()) throw;
-  }
+  client_.download_once(remote, cache_);
   ask_about_optional_files();
   return cache_.publish(commit_, remote.name, remote.etag);
 }
@@ -137,7 +116,7 @@ std::optional<fs::path> HubModel::find(const std::string& file) {
   if (lacked && hub_is_down_) return std::nullopt;
   std::optional<HubFile> remote;
   std::optional<fs::path> path;
-  const std::optional<std::string> failure = failure_of([&] {
+  const std::optional<std::string> failure = client_.failure_of([&] {
     remote = ask_about(file, /*hurry=*/lacked);
     if (remote) path = fetch(*remote);
   });

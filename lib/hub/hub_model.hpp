@@ -33,8 +33,6 @@ class HubModel {
   void ask_about_optional_files();
   fs::path fetch(const HubFile& remote);
   void check_absent_offline(const std::string& file) const;
-  // Runs `request`, and returns why it failed and what to do about it, or nothing.
-  std::optional<std::string> failure_of(const std::function<void()>& request) const;
 
   std::string revision_;
   std::string shown_;

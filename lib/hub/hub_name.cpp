@@ -38,4 +38,21 @@ std::optional<HubName> HubName::parse(const std::string& text) {
   return name;
 }
 
+std::optional<DatasetName> DatasetName::parse(const std::string& text) {
+  if (!text.starts_with(kDatasetPrefix)) return std::nullopt;
+  const std::string rest = text.substr(kDatasetPrefix.size());
+  const auto next_slash = [&](size_t after) { return after == rest.npos ? after : rest.find('/', after + 1); };
+  const size_t at = rest.find('@');
+  size_t end = next_slash(rest.find('/'));
+  if (at < end) {
+    end = next_slash(at);
+    if (rest.substr(at).starts_with("@refs/")) end = next_slash(next_slash(end));
+  }
+  std::string name = rest.substr(0, end);
+  for (size_t escape = 0; (escape = name.find("%2F")) != name.npos;) name.replace(escape, 3, "/");
+  const std::optional<HubName> repository = HubName::parse(name);
+  if (!repository) return std::nullopt;
+  return DatasetName{*repository, end == rest.npos ? "" : rest.substr(end + 1)};
+}
+
 }  // namespace finetune

@@ -38,7 +38,7 @@ void pin_to_commit(std::string& name, const char* key, const RunIdentity& stored
 bool fits_what_is_left(const RunConfig& config, const RunIdentity& then) {
   if (!has_same_values(then.config, config.resolved,
                        {"model", "lora.init", "data.train", "data.eval", "data.encoding", "data.text_field",
-                        "data.chat_template", "training.steps", "training.epochs"})) {
+                        "data.columns", "data.chat_template", "training.steps", "training.epochs"})) {
     return false;
   }
   try {
@@ -84,6 +84,11 @@ RunConfig load_config(std::string_view text, const fs::path& path, const std::ve
   config = parse_config(text, path, overrides, stored->config);
   pin_to_commit(config.model, "model", *stored, config);
   if (config.lora) pin_to_commit(config.lora->init, "lora.init", *stored, config);
+  for (auto* entries : {&config.data.train, &config.data.eval}) {
+    for (DataEntry& entry : *entries) {
+      if (stored->inputs.commits.contains(entry.path)) entry.commit = stored->inputs.commits.at(entry.path);
+    }
+  }
   return config;
 }
 

@@ -9,6 +9,7 @@ cuda12=$cache/cuda12
 build_packages=(
   g++ cmake ninja-build pkg-config ccache ca-certificates libdnnl-dev libhwy-dev libcli11-dev nlohmann-json3-dev
   libspdlog-dev catch2 libpcre2-dev libutf8proc-dev libcurl4-openssl-dev libssl-dev libzip-dev zlib1g-dev
+  libarchive-dev libyaml-dev
 )
 
 # NVIDIA's installers do not put the toolkit on PATH.
@@ -94,6 +95,26 @@ install_nccl() {
     "$venv/bin/pip" install --quiet --upgrade --target "$folder" "nvidia-nccl-cu$1>=2.27,<3" >&2 || return
   fi
   echo "$folder/nvidia/nccl"
+}
+
+# install_arrow [PYTHON]: Apache Arrow's C++ libraries, out of Apache's own wheel, into the cache's arrow/, where CMake
+# looks. They are the same in the wheel for any Python, so one is asked for that is known to exist.
+install_arrow() {
+  local wanted=$root/requirements/arrow.txt folder=$cache/arrow wheel=$cache/arrow/wheel library
+  cmp -s "$wanted" "$folder/arrow.txt" && return
+  (($#)) || install_pip || return
+  say "Installing Apache Arrow with pip into $folder"
+  rm -rf "$folder"
+  "${1:-$venv/bin/python}" -m pip install --quiet --no-deps --no-compile --only-binary :all: --python-version 3.12 \
+    --target "$wheel" --requirement "$wanted" >&2 || return
+  mkdir "$folder/lib"
+  for library in libarrow libparquet; do
+    mv "$wheel/pyarrow/$library".so.* "$folder/lib/" || return
+    ln -sr "$folder/lib/$library".so.* "$folder/lib/$library.so" || return
+  done
+  mv "$wheel/pyarrow/include" "$wheel"/pyarrow-*.dist-info/licenses "$folder/" || return
+  rm -rf "$wheel"
+  cp "$wanted" "$folder/arrow.txt"
 }
 
 install_cuda12() { install_conda "CUDA 12" environment.yml "$cuda12"; }

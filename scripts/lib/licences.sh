@@ -51,13 +51,22 @@ toolkit_licence() {
   return 1
 }
 
+# install_arrow keeps the texts beside the libraries.
+arrow_licence() {
+  local folder=${1%/lib/*}
+  [[ -f $folder/arrow.txt ]] || return
+  cp -rT "$folder/licenses" "$2/apache-arrow" || return
+  echo "apache-arrow $(sed -n 's/^pyarrow==//p' "$folder/arrow.txt") (PyPI), Apache-2.0"
+}
+
 # gather_licences FOLDER: fills it for the files that standard input lists as "NAME PATH", and writes its index.txt.
 gather_licences() {
   local name path package
   mkdir -p "$1"
   while read -r name path; do
     path=$(realpath -m "$path")
-    if ! package=$(conda_licence "$path" "$1" || debian_licence "$path" "$1" || toolkit_licence "$path" "$1"); then
+    if ! package=$(arrow_licence "$path" "$1" || conda_licence "$path" "$1" || debian_licence "$path" "$1" ||
+      toolkit_licence "$path" "$1"); then
       package="no licence was found"
       say "No licence was found for $path; add it to the archive before you pass that on"
     fi

@@ -148,7 +148,7 @@ def test_bad_answers_are_skipped_and_counted(read):
         (marked(0, function_call=CALL), "only the assistant"),
         (chat("A", "B", "C", chosen={"role": "assistant", "content": "D"}), '"chosen"'),
         ({"prompt": "A", "chosen": "B", "rejected": "C"}, "preferences"),
-        ({"system_prompt": "S", "question": "A", "response": "B"}, "rename"),
+        ({"system_prompt": "S", "question": "A", "response": "B"}, "data.columns"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -1,12 +1,9 @@
 """Files as people really save them give the rows of the clean file, or a message that names the place and the cause."""
 
-import bz2
 import codecs
-import gzip
 import io
 import json
 import pickle
-import tarfile
 import zipfile
 
 import numpy as np
@@ -122,7 +119,7 @@ def test_utf_16_with_no_mark_needs_data_encoding(read):
         ("a.csv", CSV + 'one,"two \\"three\\""\n', 5, "closing quote"),
         ("a.tsv", 'text\n"Hello\nb\n5"\nd\n', 2, "could each be a row"),
         ("a.tsv", f"prompt\tcompletion\n{QUESTION}\t{QUESTION[:-3]}\n", 2, "not valid JSON"),
-        ("a.csv", "question,answer\none,two\n", 1, "data.text_field"),
+        ("a.csv", "ticket,queue\none,two\n", 1, "data.text_field"),
         ("a.csv", "text,Text\none,two\n", 1, "two columns"),
         ("a.csv", "```csv\ntext\none\n```\n", None, "Markdown fence"),
         ("a.csv", b"a\rb\r\xe9\r", 3, "0xe9"),
@@ -141,7 +138,7 @@ def test_utf_16_with_no_mark_needs_data_encoding(read):
         ("a.jsonl", json_lines({"instruction": "A", "output": "B", "history": [["C"]]}), 1, "history"),
         ("a.dialog", "A\nB\n===\nalone\n", 4, "no assistant turn"),
         ("a.jsonl.gz", b"\x1f\x8b\x08\0\0\0\0\0\0\3\xab\x56", None, "cut short"),
-        ("a.csv", b"PK\3\4 a sheet", None, "spreadsheet"),
+        ("a.csv", b"PK\3\4 a sheet", None, "zip archive"),
         ("a.txt", b"{\\rtf1\\ansi text}", None, "RTF"),
         ("a.parquet", b"PAR1\x15\4", None, "Parquet"),
         ("a.jsonl", "version https://git-lfs.github.com/spec/v1\n", None, "git lfs pull"),
@@ -154,13 +151,6 @@ def test_what_cannot_be_read_is_named_with_its_line_and_cause(read, name, conten
     assert cause in error
 
 
-def archived(layout):
-    with io.BytesIO() as packed:
-        with tarfile.open(fileobj=packed, mode="w:gz", format=layout) as archive:
-            archive.addfile(tarfile.TarInfo("rows.jsonl"))
-        return packed.getvalue()
-
-
 def saved_array():
     with io.BytesIO() as saved:
         np.save(saved, np.arange(9))
@@ -170,14 +160,8 @@ def saved_array():
 @pytest.mark.parametrize(
     "content, name",
     [
-        (archived(tarfile.GNU_FORMAT), "tar archive"),
-        (archived(tarfile.PAX_FORMAT), "tar archive"),
-        (b"\xff\xff\xff\xff\x78\0\0\0\x10\0\0\0", "Arrow"),
-        (b"ARROW1\0\0", "Arrow"),
         (saved_array(), "NumPy"),
         (pickle.dumps(PAIRS), "pickle"),
-        (bz2.compress(CSV.encode(), 1), "bzip2"),
-        (gzip.compress(gzip.compress(CSV.encode())), "gzipped twice"),
         (b"\x89PNG\r\n\x1a\n", "image"),
         (np.arange(9).tobytes(), "binary file"),
     ],

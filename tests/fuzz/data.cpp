@@ -65,6 +65,8 @@ std::vector<std::string> seeds() {
       {4,
        "messages\n[{'role': 'assistant', 'tool_calls': array([{'name': 'f', 'args': {'a': (1., True)}}], "
        "dtype=object)}]"},
+      {3, "Question,Answer\nWhy?,42\n"},
+      {1, R"({"problem": "A", "solution": 1})" + "\n"s + R"({"query": "B", "reply": "C"})"},
       {5, "Hi\nYes?\nSo\nNo\n===\nOne\nTwo\n"},
       {0, "text,id\none,1\ntwo,2\n"},
   };
@@ -89,7 +91,8 @@ void read(std::string_view input) {
                             .train_on_all = choice(3) >= 128,
                             .threads = 1};
   const fs::path path = put(kNames[choice(0) % kNames.size()], input.substr(kChoices));
-  tokenize_files({path}, options, model->tokens, [&](Row row, RowOrigin) { check(row, options); });
+  tokenize_files({DataSource{.paths = {path}}}, options, model->tokens,
+                 [&](Row row, RowOrigin) { check(row, options); });
 }
 
 }  // namespace finetune::fuzz

@@ -13,7 +13,7 @@ from harness import DEADLINE_SECONDS, ROOT
 @pytest.fixture
 def checkout(tmp_path):
     """A copy of the scripts and what they read, so that nothing they write lands in the repository."""
-    for folder in ("scripts", "configs"):
+    for folder in ("scripts", "configs", "requirements"):
         shutil.copytree(ROOT / folder, tmp_path / "checkout" / folder)
     shutil.copy(ROOT / "environment.yml", tmp_path / "checkout")
     return tmp_path / "checkout"
@@ -51,6 +51,8 @@ def test_the_build_suits_the_cards_and_the_toolkit(checkout, tmp_path, card, too
     for name, body in tools.items():
         (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / "bin" / name).chmod(0o755)
+    (tmp_path / "cache/arrow").mkdir(parents=True)
+    shutil.copy(ROOT / "requirements/arrow.txt", tmp_path / "cache/arrow")
     variables = {"PATH": f"{tmp_path}/bin:{os.environ['PATH']}", "FINETUNE_CACHE": tmp_path / "cache", "CUDACXX": ""}
     result = run_script(checkout / "scripts/build.sh", *flags, **variables)
     assert result.stdout == f"{checkout / folder}/finetune\n"

@@ -1,6 +1,7 @@
 """The archive of scripts/package.sh and the tree of cmake --install, used from outside the checkout."""
 
 import dataclasses
+import importlib.util
 import os
 import re
 import shlex
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, BUILD_CUDA12, CUDA_MODULE, DEADLINE_SECONDS, ROOT
-from runs import assert_trained_like_pytorch
+from harness import ARROW_MODULE, BUILD, BUILD_CUDA12, CUDA_MODULE, DEADLINE_SECONDS, ROOT
+from runs import assert_trained_like_pytorch, score
+from tiny_models import read_rows
 
 # The C library and the driver are all that the archive may take from its host.
 HOST_LIBRARY = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|rt|pthread|resolv|util|nss_.*|cuda|nvidia-.*))\.so.*")
@@ -38,6 +40,21 @@ def assert_has_the_modules_of(build, prefix):
     version = call(build / "finetune", "--version").stdout
     assert (prefix / "lib/finetune" / CUDA_MODULE).exists() == ("CUDA: none" not in version)
     assert (prefix / "lib/finetune/libfinetune-mpi.so").exists() == ("MPI: yes" in version)
+    assert (prefix / "lib/finetune" / ARROW_MODULE).exists() == (build / ARROW_MODULE).exists()
+
+
+def assert_reads_parquet(program, prefix, models, folder):
+    """If it was built to, and then with the Arrow that came with it."""
+    if not (prefix / "lib/finetune" / ARROW_MODULE).exists() or not importlib.util.find_spec("pyarrow"):
+        return
+    import pyarrow.parquet
+
+    rows = models / "gpt2-eval.jsonl"
+    pyarrow.parquet.write_table(pyarrow.table(pyarrow.array(read_rows(rows))), folder / "rows.parquet")
+    program = watching_the_loader(program, folder / "arrow loader")
+    assert score(program, models / "gpt2", folder / "rows.parquet") == score(program, models / "gpt2", rows)
+    loaded = [path for path in libraries_loaded(folder / "arrow loader") if re.search("arrow|parquet", path.name)]
+    assert [path.parent for path in loaded] == [prefix / "lib/finetune"] * 3
 
 
 @pytest.mark.parametrize(
@@ -64,6 +81,7 @@ def test_the_archive_trains_and_generates_with_only_the_c_library_of_its_host(fi
     assert_trained_like_pytorch(program, run)
     ours = {path for path in libraries_loaded(tmp_path / "loader") if not HOST_LIBRARY.fullmatch(path.name)}
     assert {path.parent for path in ours} == {prefix / "lib/finetune"}
+    assert_reads_parquet(linked, prefix, train.models, tmp_path)
 
     bundled = {path.name for path in (prefix / "lib/finetune").iterdir() if not path.name.startswith("libfinetune")}
     assert not [name for name in bundled if HOST_LIBRARY.fullmatch(name) or name.startswith("libmpi")]
@@ -97,7 +115,7 @@ def test_packaging_refuses_bad_arguments(tmp_path, arguments, cause):
     assert not (tmp_path / "dist").exists()
 
 
-def test_the_installed_program_finds_its_modules_and_trains_its_sample(finetune, tmp_path):
+def test_the_installed_program_finds_its_modules_and_trains_its_sample(finetune, models, tmp_path):
     prefix = tmp_path / "my prefix"
     call("cmake", "--install", BUILD, "--prefix", prefix)
     assert_has_the_modules_of(BUILD, prefix)
@@ -108,6 +126,7 @@ def test_the_installed_program_finds_its_modules_and_trains_its_sample(finetune,
     assert len(program.json("generate", *arguments, cwd=tmp_path)["token_ids"]) == 3
     modules = {path for path in libraries_loaded(tmp_path / "loader") if path.name == CUDA_MODULE}
     assert modules == set(prefix.glob(f"lib/finetune/{CUDA_MODULE}"))
+    assert_reads_parquet(program, prefix, models, tmp_path)
 
 
 def test_the_version_agrees_with_the_cuda_module_without_loading_it(finetune, tmp_path):
@@ -115,7 +134,7 @@ def test_the_version_agrees_with_the_cuda_module_without_loading_it(finetune, tm
     assert re.fullmatch(r"finetune \d+\.\d+\.\d+\nCUDA: .+\nMPI: (yes|no)\n", version)
     names = [path.name for path in libraries_loaded(tmp_path / "loader")]
     assert "libc.so.6" in names
-    assert not [name for name in names if re.search("cuda|cublas|nccl|libmpi", name)]
+    assert not [name for name in names if re.search("[-b]cuda|cublas|nccl|libmpi|arrow", name)]
     built = re.search(r"built with CUDA (\S+) for architectures (.+)", finetune.run("doctor", status=None).stdout)
     assert (f"CUDA: {built[1]}, for architectures {built[2]}\n" if built else "CUDA: none\n") in version
 

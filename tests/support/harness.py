@@ -17,6 +17,7 @@ FIXTURES = ROOT / "tests/fixtures"
 BUILD = Path(os.environ.get("FINETUNE_BUILD", ROOT / "build")).resolve()
 BUILD_CUDA12 = Path(os.environ.get("FINETUNE_BUILD_CUDA12", ROOT / "build-cuda12")).resolve()
 CUDA_MODULE = "libfinetune-cuda.so"
+ARROW_MODULE = "libfinetune-arrow.so"
 OLD_CARDS = ("P100", "V100")
 # Only a guard against hanging for ever: no test depends on how long a command takes.
 DEADLINE_SECONDS = 900

@@ -2,14 +2,17 @@
 
 import contextlib
 import hashlib
+import json
 import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, quote, unquote, urlsplit
 
 from harness import FIXTURES
 
 MODEL = "owner/tiny"
+DATASET = "owner/rows"
+PAGE_ITEMS = 3
 COMMIT = "c0" * 20
 TOKENIZER = (FIXTURES / "formats/byte-level/tokenizer.json").read_bytes()
 SIGNATURE = "notARealSignature"
@@ -61,6 +64,7 @@ class Hub:
     """Like the real one, it redirects small files within itself and large ones to storage on another server."""
 
     def __init__(self):
+        self.repository = MODEL  # as in an address, so "datasets/" comes before the name of one
         self.commit = COMMIT  # of main
         self.files = {"config.json": b'{"model_type": "gpt2"}', "tokenizer.json": TOKENIZER}
         self.older = {}  # the files of other commits
@@ -73,6 +77,7 @@ class Hub:
         self.corrupt = False
         self.honours_ranges = True
         self.names_errors = True  # a mirror does not
+        self.lost_page = None  # of a listing
 
     def settings(self, folder):
         """The environment for a program with this hub, `folder` as its home, and none of the user's own settings."""
@@ -90,13 +95,21 @@ class Hub:
             return request.reply(*self.failures.pop(0))
         if request.path.startswith("/small/"):
             return request.reply(200, {}, self.served(request.path.removeprefix("/small")))
-        model, rest = request.path[1:].split("/resolve/")
-        revision, file = map(unquote, rest.split("/", 1))
-        if model != MODEL:
+        address = urlsplit(request.path)
+        if is_api := address.path.startswith("/api/"):
+            repository, question, revision = map(unquote, address.path.removeprefix("/api/").rsplit("/", 2))
+        else:
+            repository, rest = request.path[1:].split("/resolve/")
+            revision, file = map(unquote, rest.split("/", 1))
+        if repository != self.repository:
             return refuse(401, "RepoNotFound")
         commit = (self.refs | {"main": self.commit}).get(revision, revision)
         if self.files_at(commit) is None:
             return refuse(404, "RevisionNotFound")
+        if is_api and question == "tree":
+            return self.list_tree(request, commit, address)
+        if is_api:
+            return request.reply(200, {}, json.dumps({"id": DATASET, "sha": commit}).encode())
         headers = {"X-Repo-Commit": commit}
         if file not in self.files_at(commit):
             return refuse(404, "EntryNotFound", **headers)
@@ -107,11 +120,26 @@ class Hub:
             headers |= {"Location": location, "X-Linked-Size": len(body)}
         else:
             etag = hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
-            headers |= {"Location": f"/small/{commit}/{file}"}
+            headers |= {"Location": f"/small/{commit}/{quote(file)}"}
         return request.reply(302, headers | {"X-Linked-Etag": f'"{etag}"'} | self.overrides, b"Found")
 
+    def list_tree(self, request, commit, address):
+        """Lists folders and files a page at a time, and gives the next page's address in a Link header."""
+        query, files = parse_qs(address.query), self.files_at(commit)
+        paths = {name[:end] for name in files for end, letter in enumerate(name + "/") if letter == "/"}
+        paths = sorted(path for path in paths if "/" not in path or query["recursive"][0].lower() == "true")
+        page = int(query.get("cursor", [1])[0])
+        if page == self.lost_page:
+            return request.reply(403, {})
+        items = [
+            {"type": "file" if path in files else "directory", "oid": "0" * 40, "size": 0, "path": path}
+            for path in paths[(page - 1) * PAGE_ITEMS : page * PAGE_ITEMS]
+        ]
+        link = f'<{self.server.url}{address.path}?recursive=true&cursor={page + 1}>; rel="next"'
+        return request.reply(200, {"Link": link} if page * PAGE_ITEMS < len(paths) else {}, json.dumps(items).encode())
+
     def served(self, path):
-        commit, file = path[1:].partition("?")[0].split("/", 1)
+        commit, file = unquote(path[1:].partition("?")[0]).split("/", 1)
         body = self.files_at(commit)[file]
         return body.replace(b"{", b"[") if self.corrupt else body
 

@@ -1,93 +1,99 @@
 #include "data/readers/byte_stream.hpp"
 
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
+#include "core/pipes.hpp"
 
 namespace finetune {
 namespace {
 
-constexpr size_t kBlockBytes = 65536;
-constexpr int kGzipWindowBits = MAX_WBITS + 16;
 // Prose shrinks to a third, and padded rows of ids to a fiftieth. A small file does no harm however well it shrinks.
 constexpr int64_t kMaxGrowth = 200;
 constexpr int64_t kAlwaysUnpackedBytes = 32 * kMiB;
+// Enough for compressed Parquet in a compressed archive.
+constexpr size_t kMaxLayers = 4;
+
+class FileBytes final : public ByteStream {
+ public:
+  explicit FileBytes(const fs::path& path) : ByteStream(path.string()), file_(path, File::Mode::read) {}
+
+  File whole_file() override {
+    std::error_code unknown;
+    if (!fs::is_regular_file(readable_path(file_.path()), unknown)) return ByteStream::whole_file();
+    return {file_.path(), File::Mode::read};
+  }
+
+ private:
+  std::string read_block() override {
+    std::string block(kBlockBytes, '\0');
+    size_t filled = 0;
+    while (filled < block.size()) {
+      const ssize_t count = ::read(file_.descriptor(), block.data() + filled, block.size() - filled);
+      if (count == 0) break;
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) throw RunError("{}: cannot read: {}", name(), std::strerror(errno));
+      filled += static_cast<size_t>(count);
+    }
+    block.resize(filled);
+    return block;
+  }
+
+  File file_;
+};
 
 }  // namespace
 
-struct ByteStream::Inflater {
-  Inflater() {
-    if (inflateInit2(&stream, kGzipWindowBits) != Z_OK) throw std::bad_alloc();
-  }
-  Inflater(const Inflater&) = delete;
-  ~Inflater() { inflateEnd(&stream); }
-
-  z_stream stream{};
-  bool inside_member = false;
-  int64_t packed_bytes = 0;
-  int64_t unpacked_bytes = 0;
+// The bytes so far at each depth of unpacking, from those on the disk inwards. An archive's members count together.
+struct ByteStream::Growth {
+  std::array<int64_t, kMaxLayers + 1> bytes{};
 };
 
-ByteStream::ByteStream(const fs::path& path) : file_(path, File::Mode::read), unused_(read_block()) {
-  if (is_gzip(unused_)) inflater_ = std::make_unique<Inflater>();
+ByteStream::ByteStream(std::string name) : name_(std::move(name)), growth_(std::make_shared<Growth>()) {}
+
+ByteStream::ByteStream(std::string name, const ByteStream& source)
+    : name_(std::move(name)), growth_(source.growth_), depth_(source.depth_ + 1) {
+  if (depth_ > kMaxLayers) throw InputError("{}: is packed in more than {} layers; unpack it first", name_, kMaxLayers);
 }
 
-ByteStream::~ByteStream() = default;
+int64_t ByteStream::max_growth() const { return kMaxGrowth; }
+
+void ByteStream::reached(int64_t position) {
+  if (depth_ == 1) growth_->bytes[0] = std::max(growth_->bytes[0], position);
+}
+
+std::string_view ByteStream::opening() {
+  if (!opening_) opening_ = next_block();
+  return *opening_;
+}
 
 std::string ByteStream::next_block() {
-  if (inflater_) return inflate_block();
-  return unused_.empty() ? read_block() : std::exchange(unused_, {});
-}
-
-std::string ByteStream::read_block() {
-  std::string block(kBlockBytes, '\0');
-  size_t filled = 0;
-  while (filled < block.size()) {
-    const ssize_t count = ::read(file_.descriptor(), block.data() + filled, block.size() - filled);
-    if (count == 0) break;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw RunError("{}: cannot read: {}", file_.path().string(), std::strerror(errno));
-    filled += static_cast<size_t>(count);
+  if (opening_) return *std::exchange(opening_, std::nullopt);
+  std::string block = read_block();
+  growth_->bytes[depth_] += std::ssize(block);
+  if (growth_->bytes[depth_] > std::max(kAlwaysUnpackedBytes, max_growth() * growth_->bytes[0])) {
+    throw InputError("{}: unpacks to more than {} times its size; if that is as it should be, {} first", name_,
+                     max_growth(), is_converted() ? "save it as JSON Lines" : "unpack it");
   }
-  block.resize(filled);
   return block;
 }
 
-// Files joined with cat, and those of bgzip, hold several members.
-std::string ByteStream::inflate_block() {
-  const auto damaged = [&](std::string_view cause) {
-    return InputError("{}: the gzipped data is damaged ({}); copy or download it again", file_.path().string(), cause);
-  };
-  z_stream& stream = inflater_->stream;
-  std::string block(kBlockBytes, '\0');
-  stream.next_out = reinterpret_cast<Bytef*>(block.data());
-  stream.avail_out = kBlockBytes;
-  while (stream.avail_out > 0) {
-    if (unused_.empty()) unused_ = read_block();
-    if (unused_.empty() && !inflater_->inside_member) break;
-    stream.next_in = reinterpret_cast<Bytef*>(unused_.data());
-    stream.avail_in = static_cast<uInt>(unused_.size());
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    if (status == Z_BUF_ERROR) throw damaged("it is cut short");
-    if (status != Z_OK && status != Z_STREAM_END) throw damaged(stream.msg != nullptr ? stream.msg : zError(status));
-    inflater_->packed_bytes += std::ssize(unused_) - stream.avail_in;
-    unused_.erase(0, unused_.size() - stream.avail_in);
-    inflater_->inside_member = status != Z_STREAM_END;
-    if (status == Z_STREAM_END) inflateReset(&stream);
-  }
-  block.resize(kBlockBytes - stream.avail_out);
-  inflater_->unpacked_bytes += std::ssize(block);
-  if (inflater_->unpacked_bytes > std::max(kAlwaysUnpackedBytes, kMaxGrowth * inflater_->packed_bytes)) {
-    throw InputError("{}: unpacks to more than {} times its size; if that is as it should be, gunzip it first",
-                     file_.path().string(), kMaxGrowth);
-  }
-  return block;
+File ByteStream::whole_file() {
+  File copy = nameless_file(temporary_folder());
+  for (std::string block; !(block = next_block()).empty();) copy.append(block);
+  return copy;
+}
+
+std::unique_ptr<ByteStream> open_file_bytes(const fs::path& path) { return std::make_unique<FileBytes>(path); }
+
+void fail_unpacking(const std::string& name, std::string_view what, std::string_view cause) {
+  throw InputError("{}: {} is damaged ({:.200}); copy or download it again", name, what, cause);
 }
 
 }  // namespace finetune

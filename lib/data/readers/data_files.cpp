@@ -3,12 +3,12 @@
 #include <glob.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 
 #include "core/error.hpp"
 #include "core/pipes.hpp"
-#include "data/readers/text_stream.hpp"
+#include "data/readers/dataset_files.hpp"
+#include "data/readers/file_formats.hpp"
 
 namespace finetune {
 namespace {
@@ -49,26 +49,11 @@ bool starts_with_path(const fs::path& path, const fs::path& start) {
   return !relative.empty() && *relative.begin() != "..";
 }
 
-// What people, the hub and their tools put beside data.
-bool describes_data(const fs::path& path) {
-  static constexpr std::array kDocuments{"readme", "read_me", "license", "licence", "copying", "notice", "citation"};
-  static constexpr std::array kTextExtensions{"", ".md", ".markdown", ".txt", ".rst", ".cff", ".bib", ".html", ".pdf"};
-  static constexpr std::array kMetadata{
-      "dataset_info.json", "dataset_infos.json", "dataset_dict.json", "dataset-metadata.json",
-      "thumbs.db",         "desktop.ini",        "nohup.out",         "__macosx"};
-  const auto among = [](const auto& names, const fs::path& name) {
-    return std::find(names.begin(), names.end(), lower_case(name.native())) != names.end();
-  };
-  const std::string stem = lower_case(path.stem().native());
-  const bool document = among(kDocuments, stem) || stem.starts_with("readme") || stem.starts_with("license-");
-  return (document && among(kTextExtensions, path.extension()) && !fs::is_directory(path)) ||
-         among(kMetadata, path.filename());
-}
-
 // The search for one pattern's files.
 class FileSearch {
  public:
-  FileSearch(const std::string& pattern, std::vector<fs::path> not_data) {
+  FileSearch(const std::string& pattern, std::vector<fs::path> not_data, SplitRequest request)
+      : request_(std::move(request)) {
     const fs::path start = literal_part(pattern);
     // The log may well be redirected into the folder.
     not_data.insert(not_data.end(), {"/proc/self/fd/1", "/proc/self/fd/2"});
@@ -92,7 +77,7 @@ class FileSearch {
     std::error_code unreadable;
     if (std::any_of(not_data_.begin(), not_data_.end(), holds_it) || fs::exists(path / kLockFile, unreadable))
       return false;
-    if (!describes_data(path)) return true;
+    if (!describes_data(path, fs::is_directory(path))) return true;
     if (!fs::is_directory(path)) descriptions.push_back(path);
     return false;
   }
@@ -100,6 +85,11 @@ class FileSearch {
   // `above` holds the folders on the way here, since a link back to one would give its files again and again.
   void add(const fs::path& path, std::vector<fs::path> above) {
     if (!fs::is_directory(path)) return found.push_back(path);
+    if (is_saved_dataset(path)) {
+      const std::vector<fs::path> shards = saved_dataset_files(path, request_);
+      found.insert(found.end(), shards.begin(), shards.end());
+      return;
+    }
     above.push_back(fs::canonical(path));
     if (std::count(above.begin(), above.end(), above.back()) > 1) return;
     std::vector<fs::path> entries{fs::directory_iterator(path), fs::directory_iterator()};
@@ -109,26 +99,65 @@ class FileSearch {
     }
   }
 
+  SplitRequest request_;
   std::vector<fs::path> not_data_;
 };
 
-}  // namespace
-
-DataFiles::DataFiles(std::vector<std::string> given, const std::vector<fs::path>& not_data)
-    : patterns(std::move(given)) {
-  for (const std::string& pattern : patterns) {
-    const FileSearch search(pattern, not_data);
-    if (search.found.empty()) {
-      throw InputError("{}: {}; check the path", pattern,
-                       expand_glob(pattern).empty() ? "no such file" : "holds no files that could be this data");
-    }
-    paths.insert(paths.end(), search.found.begin(), search.found.end());
-    left_out.insert(left_out.end(), search.descriptions.begin(), search.descriptions.end());
+DatasetFiles local_files(const DataEntry& entry, const SplitRequest& request, const FileChoice& choice,
+                         std::vector<fs::path>& left_out) {
+  if (!(request.subset.empty() && request.split.empty()) && !is_saved_dataset(entry.path)) {
+    return cloned_dataset_files(entry.path, request);
   }
-  for (const fs::path& path : paths) keep_if_pipe(path);
+  const FileSearch search(entry.path, choice.not_data, request);
+  if (search.found.empty()) {
+    throw InputError("{}: {}; check the path", entry.path,
+                     expand_glob(entry.path).empty() ? "no such file" : "holds no files that could be this data");
+  }
+  left_out.insert(left_out.end(), search.descriptions.begin(), search.descriptions.end());
+  return {.names = {search.found.begin(), search.found.end()}, .fetch = [](const std::string& name) { return name; }};
 }
 
-std::vector<fs::path> files_matching(const std::string& pattern) { return FileSearch(pattern, {}).found; }
+// Reads on through the files that the entry has so far.
+bool reaches_limit(EntryReader& reader) {
+  while (const std::shared_ptr<OpenFile> file = reader.next_file()) {
+    while (file->records && reader.next_record(*file)) continue;
+    while (!file->records && !reader.at_limit() && !file->text.peek(1).empty()) {
+      reader.allowed_part(file->text.take(std::string_view::npos));
+    }
+  }
+  return reader.at_limit();
+}
+
+}  // namespace
+
+DataFiles::DataFiles(const std::vector<DataEntry>& entries, const FileChoice& choice) {
+  for (const DataEntry& entry : entries) {
+    const SplitRequest request{entry.subset, entry.split, choice.for_training};
+    const DatasetFiles files =
+        entry.is_on_hub() ? hub_dataset_files(entry, request) : local_files(entry, request, choice, left_out);
+    DataSource source{.entry = entry, .commit = files.commit};
+    EntryReader counter(source, choice.read);
+    for (const std::string& name : files.names) {
+      if (entry.limit > 0 && reaches_limit(counter)) break;
+      keep_if_pipe(source.paths.emplace_back(files.fetch(name)));
+    }
+    if (!files.choice.empty()) choices.push_back(fmt::format("Reading {}: {}", entry.path, files.choice));
+    patterns.push_back(entry.path);
+    paths.insert(paths.end(), source.paths.begin(), source.paths.end());
+    sources.push_back(source);
+  }
+}
+
+DataFiles::DataFiles(const std::vector<std::string>& typed, const ReadOptions& options)
+    : DataFiles(parse_typed_entries(typed), FileChoice{.read = options}) {}
+
+std::vector<fs::path> files_matching(const std::string& pattern) {
+  try {
+    return FileSearch(pattern, {}, {}).found;
+  } catch (const InputError&) {
+    return {};
+  }
+}
 
 bool lies_inside(const fs::path& path, const fs::path& folder) {
   return starts_with_path(real_path(path), real_path(folder));

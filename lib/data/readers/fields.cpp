@@ -1,11 +1,10 @@
 #include "data/readers/fields.hpp"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "data/readers/columns.hpp"
 #include "data/readers/literal.hpp"
 #include "data/readers/text_stream.hpp"
 
@@ -20,15 +19,6 @@ std::optional<RowKind> kind_of_row(const std::vector<std::string>& fields, const
   if (has("prompt") && has("completion")) return RowKind::completion;
   if (has("instruction") && (has("output") || has("response"))) return RowKind::instruction;
   return has(lower_case(text_field)) ? std::optional(RowKind::text) : std::nullopt;
-}
-
-std::string explain_fields(const std::vector<std::string>& fields, const std::string& text_field) {
-  const bool pair = std::find(fields.begin(), fields.end(), "chosen") != fields.end();
-  return fmt::format(R"(has {:.200}, but needs "{}", "prompt" and "completion", "instruction" and "output", )"
-                     R"("messages", "conversations" or "input_ids"; {})",
-                     fmt::format("{}", fields), text_field,
-                     pair ? "training on preferences is not implemented, so give the chosen answer in one of these"
-                          : "rename what is there, or set data.text_field");
 }
 
 const Json& field_of(const Json& row, std::string_view name) {
@@ -78,7 +68,7 @@ RowKind Fields::kind(const std::string& text_field) const {
   }
   if (const auto kind = kind_of_row(filled, text_field)) return *kind;
   if (const auto kind = kind_of_row(given, text_field)) return *kind;
-  throw InputError("{}: the row {}", where_, explain_fields(given, text_field));
+  refuse_fields(where_ + ": the row", object_, text_field);
 }
 
 std::string_view Fields::spelling(Names names) const {

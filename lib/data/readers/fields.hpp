@@ -15,9 +15,6 @@ enum class RowKind { ids, messages, conversations, completion, instruction, text
 // comes last unless data.text_field asks for it.
 std::optional<RowKind> kind_of_row(const std::vector<std::string>& fields, const std::string& text_field);
 
-// The end of a message about a row or a header whose `fields` make no kind of row.
-std::string explain_fields(const std::vector<std::string>& fields, const std::string& text_field);
-
 // The field whose name is `name` in any case. Null if there is none.
 const Json& field_of(const Json& row, std::string_view name);
 

@@ -8,6 +8,7 @@
 #include "data/readers/fields.hpp"
 #include "data/readers/literal.hpp"
 #include "data/readers/table.hpp"
+#include "hub/dataset_layout.hpp"
 
 namespace finetune {
 namespace {
@@ -29,7 +30,8 @@ class JsonRecords final : public RecordReader {
  public:
   enum class Shape { lines, indented_objects, array };
 
-  JsonRecords(TextStream& text, Shape shape) : text_(text), shape_(shape) {
+  JsonRecords(TextStream& text, Shape shape, ColumnMap fields)
+      : text_(text), shape_(shape), fields_(std::move(fields)) {
     if (shape == Shape::array) accept('[');
   }
 
@@ -48,7 +50,7 @@ class JsonRecords final : public RecordReader {
       throw InputError("{}: is a comment, not a row; remove the line", text_.place(record.line));
     }
     Json row = parse_strict_json(json, text_.name(), record.line);
-    if (row.is_object()) return row;
+    if (row.is_object()) return fields_.apply(std::move(row), text_.place(record.line));
     throw InputError("{}: the row is a JSON {}, not an object; write it as {{\"text\": ...}}", text_.place(record.line),
                      row.type_name());
   }
@@ -94,6 +96,7 @@ class JsonRecords final : public RecordReader {
 
   TextStream& text_;
   Shape shape_;
+  ColumnMap fields_;
 };
 
 // A completion to a plain prompt may be JSON that the model should write, and that merely has such keys.
@@ -105,8 +108,8 @@ bool is_chat_cell(const Json& list, bool answers_text) {
 
 class TableRecords final : public RecordReader {
  public:
-  TableRecords(TextStream& text, TableHeader header, Findings& findings)
-      : text_(text), table_(text, std::move(header), findings) {}
+  TableRecords(TextStream& text, TableHeader header, ColumnMap fields, Findings& findings)
+      : text_(text), table_(text, std::move(header), findings), fields_(std::move(fields)) {}
 
   std::optional<Record> next() override { return table_.next(); }
 
@@ -115,9 +118,11 @@ class TableRecords final : public RecordReader {
     for (size_t column = 0; column < record.parts.size(); ++column) {
       row[table_.columns()[column]] = record.parts[column];
     }
+    row = fields_.apply(std::move(row), text_.place(record.line));
     // Other fields are parsed by what they are for, but these two may be either text or messages.
     for (const std::string name : {"prompt", "completion"}) {
-      const std::string_view cell = row.contains(name) ? without_blanks(row[name].get_ref<const std::string&>()) : "";
+      const std::string_view cell =
+          row.contains(name) && row[name].is_string() ? without_blanks(row[name].get_ref<const std::string&>()) : "";
       if (!cell.ends_with(']') || !spells_messages(cell)) continue;
       Json list = parse_literal(cell, fmt::format("{}: \"{}\"", text_.place(record.line), name));
       if (is_chat_cell(list, /*answers_text=*/name == "completion" && !row.value("prompt", Json()).is_array())) {
@@ -130,6 +135,7 @@ class TableRecords final : public RecordReader {
  private:
   TextStream& text_;
   TableReader table_;
+  ColumnMap fields_;
 };
 
 class DialogRecords final : public RecordReader {
@@ -179,8 +185,7 @@ bool looks_like_dialog(std::string_view sample) {
 }
 
 std::string extension_of(const std::string& name) {
-  const fs::path path = lower_case(name);
-  return (path.extension() == ".gz" ? path.stem() : path).extension();
+  return fs::path(without_compression(lower_case(name))).extension();
 }
 
 std::optional<JsonRecords::Shape> json_shape(std::string_view sample, const std::string& extension) {
@@ -195,25 +200,27 @@ std::optional<JsonRecords::Shape> json_shape(std::string_view sample, const std:
 }  // namespace
 
 std::unique_ptr<RecordReader> open_records(TextStream& text, const ReadOptions& options, Findings& findings) {
+  const ColumnMap fields(options);
+  if (text.is_converted()) return std::make_unique<JsonRecords>(text, JsonRecords::Shape::lines, fields);
   const std::string extension = extension_of(text.name());
   const bool named_table = extension == ".csv" || extension == ".tsv";
   const auto shape = json_shape(text.peek(kSampleBytes), extension);
   if ((named_table || extension == ".dialog") && opens_with(text.peek(0), "```")) {
     throw InputError("{}: is inside a Markdown fence; remove its two lines of ```", text.name());
   }
-  if (shape) return std::make_unique<JsonRecords>(text, *shape);
+  if (shape) return std::make_unique<JsonRecords>(text, *shape, fields);
   if (extension == ".dialog") return std::make_unique<DialogRecords>(text);
 
   const std::string_view sample = text.peek(0);
   if (named_table && !without_blanks(sample).empty()) {
-    TableHeader header = require_header(sample, text.name(), options.text_field);
+    TableHeader header = require_header(sample, text.name(), fields);
     // With one column, only the name tells.
     header.syntax.often_unquoted |= extension == ".tsv" && header.columns.size() == 1;
-    return std::make_unique<TableRecords>(text, std::move(header), findings);
+    return std::make_unique<TableRecords>(text, std::move(header), fields, findings);
   }
-  if (auto header = guess_header(sample, options.text_field)) {
+  if (auto header = guess_header(sample, fields)) {
     findings.note(Finding::table_by_content, text.name());
-    return std::make_unique<TableRecords>(text, std::move(*header), findings);
+    return std::make_unique<TableRecords>(text, std::move(*header), fields, findings);
   }
   if (!looks_like_dialog(sample)) return nullptr;
   findings.note(Finding::dialog_by_content, text.name());

@@ -17,7 +17,7 @@ class RecordReader {
   virtual ~RecordReader() = default;
 
   virtual std::optional<Record> next() = 0;
-  // A JSON object. Other threads may call this during `next`.
+  // A JSON object, with our names for its columns. Other threads may call this during `next`.
   virtual Json parse(const Record& record) const = 0;
 };
 

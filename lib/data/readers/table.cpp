@@ -5,7 +5,6 @@
 
 #include "core/error.hpp"
 #include "core/wording.hpp"
-#include "data/readers/fields.hpp"
 
 namespace finetune {
 namespace {
@@ -87,10 +86,10 @@ std::vector<std::string> as_names(std::vector<std::string> cells) {
 }
 
 // Splits `line` at whichever delimiter makes it name a row's fields, or else gives the most columns.
-TableHeader as_header(std::string_view line, const std::string& text_field) {
+TableHeader as_header(std::string_view line, const ColumnMap& fields) {
   TableHeader best;
   const auto merit = [&](const TableHeader& header) {
-    return std::pair(kind_of_row(header.columns, text_field).has_value(), header.columns.size());
+    return std::pair(fields.kind_under(header.columns).has_value(), header.columns.size());
   };
   for (const char delimiter : kDelimiters) {
     const TableSyntax syntax{delimiter, delimiter != '\t' && line.find(std::string{delimiter, ' '}) != kNone};
@@ -104,28 +103,27 @@ TableHeader as_header(std::string_view line, const std::string& text_field) {
 
 }  // namespace
 
-TableHeader require_header(std::string_view sample, const std::string& name, const std::string& text_field) {
+TableHeader require_header(std::string_view sample, const std::string& name, const ColumnMap& fields) {
   const NextLine next_line = lines_of(sample);
   TableHeader first;
   int64_t titles = 0;
   for (int64_t number = 1; const auto line = next_line(); ++number) {
     if (without_blanks(*line).empty()) continue;
-    TableHeader header = as_header(*line, text_field);
+    TableHeader header = as_header(*line, fields);
     header.line = number;
-    if (kind_of_row(header.columns, text_field)) return header;
+    if (fields.kind_under(header.columns)) return header;
     if (first.columns.empty()) first = std::move(header);
     if (++titles > kMaxTitleLines) break;
   }
-  throw InputError("{}:{}: the line that should name the columns {}", name, first.line,
-                   explain_fields(first.columns, text_field));
+  fields.refuse_header(first.columns, fmt::format("{}:{}", name, first.line));
 }
 
-std::optional<TableHeader> guess_header(std::string_view sample, const std::string& text_field) {
+std::optional<TableHeader> guess_header(std::string_view sample, const ColumnMap& fields) {
   const NextLine next_line = lines_of(sample);
-  TableHeader header = as_header(next_line().value_or(""), text_field);
-  if (header.columns.size() < 2 || !kind_of_row(header.columns, text_field)) return std::nullopt;
+  TableHeader header = as_header(next_line().value_or(""), fields);
+  if (header.columns.size() < 2 || !fields.kind_under(header.columns)) return std::nullopt;
   // A sentence may start with "Text," but not with the other fields' names.
-  if (kind_of_row(header.columns, text_field) != RowKind::text) return header;
+  if (fields.kind_under(header.columns) != RowKind::text) return header;
   int confirmed = 0;
   while (const auto line = confirmed < kRowsToConfirmGuess ? next_line() : std::nullopt) {
     if (line->empty()) continue;

@@ -1,6 +1,7 @@
 // CSV and TSV as spreadsheets save them.
 #pragma once
 
+#include "data/readers/columns.hpp"
 #include "data/readers/records.hpp"
 
 namespace finetune {
@@ -19,9 +20,9 @@ struct TableHeader {
 
 // For a file that is named as a table: the first line of `sample` that names the fields of a row. There may be a title
 // above it. If there is none, throws an InputError.
-TableHeader require_header(std::string_view sample, const std::string& name, const std::string& text_field);
+TableHeader require_header(std::string_view sample, const std::string& name, const ColumnMap& fields);
 // For any other file: its first line, if that names such fields and the next rows have as many cells.
-std::optional<TableHeader> guess_header(std::string_view sample, const std::string& text_field);
+std::optional<TableHeader> guess_header(std::string_view sample, const ColumnMap& fields);
 
 class TableReader {
  public:

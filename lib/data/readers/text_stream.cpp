@@ -9,6 +9,7 @@
 #include "core/error.hpp"
 #include "core/wording.hpp"
 #include "data/readers/file_formats.hpp"
+#include "data/readers/unpacking.hpp"
 #include "unicode/utf8.hpp"
 
 namespace finetune {
@@ -53,13 +54,16 @@ std::string lower_case(std::string_view text) {
 }
 
 TextStream::TextStream(const fs::path& path, const std::optional<std::string>& encoding)
-    : name_(path.string()),
-      bytes_(path),
-      undecoded_(bytes_.next_block()),
-      encoding_(marked_encoding(undecoded_)),
-      has_setting_(encoding.has_value()),
+    : TextStream(open_unpacked(path), encoding) {}
+
+TextStream::TextStream(std::unique_ptr<ByteStream> bytes, const std::optional<std::string>& encoding)
+    : name_(bytes->name()),
+      bytes_(std::move(bytes)),
+      undecoded_(bytes_->next_block()),
+      encoding_(is_converted() ? "UTF-8" : marked_encoding(undecoded_)),
+      has_setting_(encoding.has_value() && !is_converted()),
       converter_(nullptr, [](void* converter) { return iconv_close(static_cast<iconv_t>(converter)); }) {
-  refuse_other_formats(undecoded_, name_);
+  if (!is_converted()) refuse_other_formats(undecoded_, name_);
   if (encoding_.empty()) encoding_ = iconv_name(encoding.value_or(""));
   overruled_utf8_ = encoding_ != "UTF-8" && looks_like_utf8(undecoded_);
   if (encoding_ != "UTF-8") {
@@ -109,7 +113,7 @@ void TextStream::check_row_size(size_t bytes, int64_t line) const {
 }
 
 void TextStream::decode_block() {
-  const std::string block = bytes_.next_block();
+  const std::string block = bytes_->next_block();
   ended_ = block.empty();
   undecoded_ += block;
   const std::string text = with_plain_line_ends(converter_ ? convert() : take_whole_characters());

@@ -16,9 +16,13 @@ class TextStream {
  public:
   // `encoding` is data.encoding, or nothing for a file that it does not apply to. An empty one means UTF-8. A
   // byte-order mark overrules it.
+  TextStream(std::unique_ptr<ByteStream> bytes, const std::optional<std::string>& encoding);
+  // For a file that is no archive.
   TextStream(const fs::path& path, const std::optional<std::string>& encoding);
 
   const std::string& name() const { return name_; }
+  // Whether it is JSON Lines that was made from a Parquet or Arrow file.
+  bool is_converted() const { return bytes_->is_converted(); }
   // Whether it is read in another encoding although its opening looks like UTF-8.
   bool overruled_utf8() const { return overruled_utf8_; }
   // Of the next character, from 1.
@@ -43,7 +47,7 @@ class TextStream {
   int64_t line_after(std::string_view new_text) const;
 
   std::string name_;
-  ByteStream bytes_;
+  std::unique_ptr<ByteStream> bytes_;
   std::string undecoded_;
   std::string encoding_;
   bool has_setting_;

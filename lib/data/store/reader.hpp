@@ -24,6 +24,6 @@ struct DataCost {
 };
 
 // What reading them will take, judged by their sizes. Files that are not there yet count as nothing.
-DataCost estimate_data_cost(const std::vector<std::string>& patterns);
+DataCost estimate_data_cost(const std::vector<DataEntry>& entries);
 
 }  // namespace finetune

@@ -10,6 +10,7 @@
 #include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <nlohmann/json.hpp>
 
 #include "core/arithmetic.hpp"
 #include "core/error.hpp"
@@ -54,18 +55,22 @@ class KeyHash {
 };
 
 // Of everything but the lengths, which go into the store's name.
-std::string key_of(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
+std::string key_of(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens) {
   // A binding of every field stops compiling when one is added.
   const auto& [length, window_length, text_field, encoding, control_code, overlong, train_on_all, chat_template,
-               threads, model_length] = options;
+               threads, model_length, columns] = options;
   KeyHash hash;
-  hash.add(std::tuple(kTokenStoreVersion, static_cast<int>(overlong), train_on_all, tokens.size(), files.size()));
+  hash.add(std::tuple(kTokenStoreVersion, static_cast<int>(overlong), train_on_all, tokens.size(), sources.size()));
   for (const std::string& text : {text_field, encoding, control_code, chat_template}) hash.add(text);
   hash.add(tokens.stop_tokens());
-  // A file's name may decide its form, and the warnings quote it.
-  for (const fs::path& path : files) {
-    hash.add(path.string());
-    hash.add_contents(path);
+  for (const DataSource& source : sources) {
+    hash.add(dump_json(columns_json(source.entry.columns.value_or(columns))));
+    hash.add(std::tuple(source.entry.limit, source.paths.size()));
+    // A file's name may decide its form, and the warnings quote it.
+    for (const fs::path& path : source.paths) {
+      hash.add(path.string());
+      hash.add_contents(path);
+    }
   }
   std::vector<fs::path> model_files = tokenizer_files(tokens.source());
   if (const auto config = tokens.source().find("config.json")) model_files.push_back(*config);
@@ -76,11 +81,14 @@ std::string key_of(const std::vector<fs::path>& files, const ReadOptions& option
   return hash.finish();
 }
 
-std::vector<std::pair<fs::file_time_type, uintmax_t>> stamps_of(const std::vector<fs::path>& files) {
+std::vector<std::pair<fs::file_time_type, uintmax_t>> stamps_of(const std::vector<DataSource>& sources) {
   std::vector<std::pair<fs::file_time_type, uintmax_t>> stamps;
-  stamps.reserve(files.size());
   std::error_code gone;
-  for (const fs::path& path : files) stamps.emplace_back(fs::last_write_time(path, gone), fs::file_size(path, gone));
+  for (const DataSource& source : sources) {
+    for (const fs::path& path : source.paths) {
+      stamps.emplace_back(fs::last_write_time(path, gone), fs::file_size(path, gone));
+    }
+  }
   return stamps;
 }
 
@@ -185,11 +193,11 @@ fs::path token_cache_folder() {
   return {};
 }
 
-Rows cached_rows(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
+Rows cached_rows(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens) {
   const fs::path folder = token_cache_folder();
   if (folder.empty()) throw RunError("there is no cache folder, because neither FINETUNE_CACHE nor HOME is set");
-  const auto stamps = stamps_of(files);
-  const std::string key = key_of(files, options, tokens);
+  const auto stamps = stamps_of(sources);
+  const std::string key = key_of(sources, options, tokens);
   const fs::path path = folder / (name_of_store(key, options) + ".tokens");
   if (auto rows = reuse(path, options, options, tokens)) return std::move(*rows);
   // The reading that chose the sequence length has usually made these very rows.
@@ -207,9 +215,9 @@ Rows cached_rows(const std::vector<fs::path>& files, const ReadOptions& options,
             fs::remove(path, failure) ? ", which was damaged or out of date" : "");
   evict(folder);
   // Not synced: if the power fails first, the checksum tells.
-  Rows rows = store_files(File(partial, File::Mode::truncate), files, options, tokens);
+  Rows rows = store_files(File(partial, File::Mode::truncate), sources, options, tokens);
   // Data that changed after it was hashed would be stored under the wrong key.
-  if (stamps_of(files) == stamps) fs::rename(partial, path, failure);
+  if (stamps_of(sources) == stamps) fs::rename(partial, path, failure);
   return rows;
 }
 

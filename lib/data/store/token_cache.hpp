@@ -13,6 +13,6 @@ fs::path token_cache_folder();
 
 // The store of these regular files, which is built unless it is there, whole and current. Processes that ask at the
 // same time build it once. A cache that cannot be written is a RunError.
-Rows cached_rows(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens);
+Rows cached_rows(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens);
 
 }  // namespace finetune

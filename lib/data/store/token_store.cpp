@@ -50,7 +50,8 @@ class Appender {
   uint64_t checksum_ = 0;
 };
 
-// A list of strings, each after its length: the two about chats, the warnings, an empty one, then ids and spellings.
+// A list of strings, each after its length: the two about chats, the entries' counts, the warnings, an empty one, then
+// ids and spellings.
 std::string pack_notes(const RowNotes& notes) {
   std::string packed;
   const auto add = [&](std::string_view text) {
@@ -59,6 +60,7 @@ std::string pack_notes(const RowNotes& notes) {
   };
   add(notes.chat_fingerprint);
   add(notes.new_chat_template);
+  add(bytes_of(notes.entries.data(), notes.entries.size()));
   for (const std::string& warning : notes.warnings) add(warning);
   add("");
   for (const auto& [id, spelling] : notes.special_tokens) {
@@ -77,6 +79,9 @@ RowNotes unpack_notes(std::string_view packed) {
     return text;
   };
   RowNotes notes{.chat_fingerprint = next(), .new_chat_template = next()};
+  const std::string entries = next();
+  notes.entries.resize(entries.size() / sizeof(EntryCounts));
+  entries.copy(reinterpret_cast<char*>(notes.entries.data()), notes.entries.size() * sizeof(EntryCounts));
   for (std::string warning = next(); !warning.empty(); warning = next()) notes.warnings.push_back(warning);
   while (!packed.empty()) {
     const TokenId id = std::stoi(next());
@@ -137,9 +142,9 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
   return {std::move(file), counts, std::move(notes)};
 }
 
-Rows store_files(File file, const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens) {
+Rows store_files(File file, const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens) {
   return write_store(std::move(file),
-                     [&](const RowSink& sink) { return tokenize_files(files, options, tokens, sink); });
+                     [&](const RowSink& sink) { return tokenize_files(sources, options, tokens, sink); });
 }
 
 std::optional<Rows> open_store(File file) {

@@ -8,7 +8,7 @@ namespace finetune {
 
 // Raise it whenever the same files and settings would give another store: a new layout, or a change to the readers,
 // the tokenizers or the template engine.
-constexpr int kTokenStoreVersion = 3;
+constexpr int kTokenStoreVersion = 4;
 
 // Gives `take` the first `bytes` of the file, a little at a time.
 void for_each_block(const File& file, int64_t bytes, const std::function<void(std::string_view)>& take);
@@ -16,8 +16,8 @@ void for_each_block(const File& file, int64_t bytes, const std::function<void(st
 // Writes to the empty `file` the rows that `produce` gives to its sink.
 Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produce);
 
-// The same for the rows of `files`.
-Rows store_files(File file, const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens);
+// The same for the rows of `sources`.
+Rows store_files(File file, const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens);
 
 // Reads all of it once. Nothing if it is damaged.
 std::optional<Rows> open_store(File file);

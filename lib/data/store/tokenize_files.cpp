@@ -54,36 +54,27 @@ class WindowCutter {
   bool emitted_ = false;
 };
 
-// Its jobs keep it alive.
-struct OpenFile {
-  OpenFile(const fs::path& path, const ReadOptions& options)
-      : text(path, options.encoding), records(open_records(text, options, findings)) {
-    if (text.overruled_utf8()) findings.note(Finding::overruled_utf8, text.name());
-  }
-
-  TextStream text;
-  Findings findings;  // since the last job
-  std::unique_ptr<RecordReader> records;
-  bool started = false;
-};
-
 class FileTokenizer {
  public:
-  FileTokenizer(std::span<const fs::path> files, const ReadOptions& options, ModelTokens& tokens, const RowSink& sink)
-      : files_(files),
+  FileTokenizer(std::span<const DataSource> sources, const ReadOptions& options, ModelTokens& tokens,
+                const RowSink& sink)
+      : sources_(sources),
         options_(options),
         tokens_(tokens),
         sink_(sink),
         maker_(options, tokens),
         windows_(options.longest_window(), maker_.control_token(),
                  [this](Row row, RowOrigin origin) { emit(row, origin); }),
-        occurs_(static_cast<size_t>(tokens.size())) {}
+        occurs_(static_cast<size_t>(tokens.size())),
+        entry_counts_(sources.size()) {}
 
   OrderedJob next_job() {
     if (!file_) {
-      if (files_.empty()) return nullptr;
-      file_ = std::make_shared<OpenFile>(files_.front(), options_);
-      files_ = files_.subspan(1);
+      while (!reader_ || !(file_ = reader_->next_file())) {
+        if (opened_entries_ == sources_.size()) return nullptr;
+        reader_.emplace(sources_[opened_entries_++], options_);
+      }
+      file_started_ = false;
       any_file_of_rows_ |= file_->records != nullptr;
       if (!file_->records) text_files_.note(Finding::text_among_rows, file_->text.name());
     }
@@ -92,7 +83,7 @@ class FileTokenizer {
 
   RowNotes notes() {
     if (any_file_of_rows_) findings_.append(text_files_);
-    RowNotes notes{.warnings = findings_.warnings(options_)};
+    RowNotes notes{.warnings = findings_.warnings(options_), .entries = entry_counts_};
     for (TokenId id = 0; maker_.used_tokenizer() && id < std::ssize(occurs_); ++id) {
       if (occurs_[id] == 0 || !tokens_.tokenizer().is_special(id)) continue;
       notes.special_tokens[id] = tokens_.tokenizer().decode({&id, 1}, std::nullopt);
@@ -108,7 +99,7 @@ class FileTokenizer {
   OrderedJob records_job(std::shared_ptr<OpenFile> file) {
     std::vector<Record> records;
     for (size_t bytes = 0; bytes < kChunkBytes && file_;) {
-      std::optional<Record> record = file->records->next();
+      std::optional<Record> record = reader_->next_record(*file);
       if (!record) {
         file_.reset();
         break;
@@ -117,13 +108,15 @@ class FileTokenizer {
       records.push_back(std::move(*record));
     }
     Findings findings = std::exchange(file->findings, {});
-    return [this, file = std::move(file), records = std::move(records), findings = std::move(findings)]() mutable {
+    return [this, entry = opened_entries_ - 1, file = std::move(file), records = std::move(records),
+            findings = std::move(findings)]() mutable {
       std::vector<MadeRows> made;
       made.reserve(records.size());
       for (const Record& record : records) {
         made.push_back(maker_.make(*file->records, record, file->text.place(record.line), findings));
       }
-      return [this, made = std::move(made), findings = std::move(findings)] {
+      return [this, entry, made = std::move(made), findings = std::move(findings)] {
+        concluding_entry_ = entry;
         for (const MadeRows& rows : made) emit_record(rows);
         conclude(findings);
       };
@@ -131,14 +124,15 @@ class FileTokenizer {
   }
 
   OrderedJob text_job(std::shared_ptr<OpenFile> file) {
-    const bool first = !std::exchange(file->started, true);
-    std::string piece(take_piece(file->text));
-    const bool last = file->text.peek(1).empty();
+    const bool first = !std::exchange(file_started_, true);
+    std::string piece(reader_->allowed_part(take_piece(file->text)));
+    const bool last = reader_->at_limit() || file->text.peek(1).empty();
     if (last) file_.reset();
-    return [this, file = std::move(file), piece = std::move(piece), first, last] {
+    return [this, entry = opened_entries_ - 1, file = std::move(file), piece = std::move(piece), first, last] {
       Findings findings = first ? file->findings : Findings();
       std::vector<TokenId> ids = maker_.encode_piece(piece, first, last, file->text.name(), findings);
-      return [this, file, ids = std::move(ids), findings = std::move(findings), last] {
+      return [this, entry, file, ids = std::move(ids), findings = std::move(findings), last] {
+        concluding_entry_ = entry;
         windows_.add(ids);
         conclude(findings);
         if (last && !windows_.end_text()) findings_.note(Finding::no_target, file->text.name());
@@ -172,6 +166,8 @@ class FileTokenizer {
   void emit(Row row, RowOrigin origin) {
     for (const TokenId id : row.ids) occurs_[id] = 1;
     token_count_ += row.size();
+    entry_counts_[concluding_entry_].rows += 1;
+    entry_counts_[concluding_entry_].tokens += row.size();
     sink_(row, origin);
   }
 
@@ -180,8 +176,11 @@ class FileTokenizer {
     if (token_count_ > kMiB) log::progress(fmt::format("tokenizing: {}", format_count(token_count_, "token")));
   }
 
-  std::span<const fs::path> files_;
-  std::shared_ptr<OpenFile> file_;
+  std::span<const DataSource> sources_;
+  size_t opened_entries_ = 0;
+  std::optional<EntryReader> reader_;
+  std::shared_ptr<OpenFile> file_;  // its jobs keep it alive
+  bool file_started_ = false;
   bool any_file_of_rows_ = false;
   Findings text_files_;
   const ReadOptions& options_;
@@ -192,15 +191,17 @@ class FileTokenizer {
   WindowCutter windows_;
   const ChatLayout* layout_ = nullptr;
   std::vector<char> occurs_;
+  std::vector<EntryCounts> entry_counts_;
+  size_t concluding_entry_ = 0;
   Findings findings_;
   int64_t token_count_ = 0;
 };
 
 }  // namespace
 
-RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
+RowNotes tokenize_files(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens,
                         const RowSink& sink) {
-  FileTokenizer tokenizer(files, options, tokens, sink);
+  FileTokenizer tokenizer(sources, options, tokens, sink);
   const int threads = std::min(options.threads > 0 ? options.threads : usable_cores(), kMaxReadingThreads);
   work_in_order(threads, [&] { return tokenizer.next_job(); });
   return tokenizer.notes();

@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "data/examples/model_tokens.hpp"
 #include "data/read_options.hpp"
+#include "data/readers/entry_reader.hpp"
 #include "data/rows.hpp"
 
 namespace finetune {
@@ -26,7 +27,7 @@ struct MixedChatTemplates : InputError {
       : InputError("the data has both instruction rows and other chats; set data.chat_template to \"alpaca\"") {}
 };
 
-RowNotes tokenize_files(const std::vector<fs::path>& files, const ReadOptions& options, ModelTokens& tokens,
+RowNotes tokenize_files(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens,
                         const RowSink& sink);
 
 // Whether the rows that `notes` came with would get the same chat template now.

@@ -34,11 +34,17 @@ bool is_count(const Json& value, int least) {
 
 std::string absolute_path(const std::string& path, const fs::path& base) { return base / expand_home(path); }
 
-std::vector<std::string> read_paths(Settings& settings, const std::string& key, const fs::path& base) {
-  std::vector<std::string> paths = settings.strings(key);
-  for (std::string& path : paths) path = absolute_path(path, base);
-  if (!paths.empty()) settings.resolve(key, paths.size() == 1 ? Json(paths.front()) : Json(paths));
-  return paths;
+std::vector<DataEntry> read_entries(Settings& settings, const std::string& key, const fs::path& base) {
+  const Json& given = settings.value(key);
+  if (given.is_null()) return {};
+  std::vector<DataEntry> entries;
+  Json resolved = Json::array();
+  for (const Json& item : given.is_array() ? given : Json::array({given})) {
+    entries.push_back(parse_data_entry(item, base, fmt::format("{}: {}", settings.place_of(key), key)));
+    resolved.push_back(data_entry_json(entries.back()));
+  }
+  settings.resolve(key, resolved.size() == 1 ? resolved.front() : resolved);
+  return entries;
 }
 
 DeviceRequest read_devices(Settings& settings) {
@@ -65,8 +71,16 @@ DeviceRequest read_devices(Settings& settings) {
 
 DataConfig read_data(Settings& settings, const fs::path& base) {
   DataConfig data;
-  data.train = read_paths(settings, "data.train", base);
-  data.eval = read_paths(settings, "data.eval", base);
+  data.train = read_entries(settings, "data.train", base);
+  data.eval = read_entries(settings, "data.eval", base);
+  if (std::ranges::any_of(data.eval, [](const DataEntry& entry) { return entry.weight.has_value(); })) {
+    throw InputError("{}: data.eval has a weight, but each of its rows is scored once; remove it, or use a limit",
+                     settings.place_of("data.eval"));
+  }
+  if (const Json& columns = settings.value("data.columns"); !columns.is_null()) {
+    data.read.columns = parse_columns(columns, settings.place_of("data.columns") + ": data.columns");
+    settings.resolve("data.columns", columns_json(data.read.columns));
+  }
   data.eval_fraction = settings.number("data.eval_fraction", kFraction, std::nullopt);
   data.read.sequence_length = settings.integer("data.sequence_length", 2, std::nullopt).value_or(0);
   data.shuffle = settings.boolean("data.shuffle", true);

@@ -11,8 +11,8 @@
 namespace finetune {
 
 struct DataConfig {
-  std::vector<std::string> train;
-  std::vector<std::string> eval;
+  std::vector<DataEntry> train;
+  std::vector<DataEntry> eval;
   std::optional<double> eval_fraction;
   ReadOptions read;
   bool shuffle = true;

@@ -53,12 +53,13 @@ class Settings {
 
   void reject_unknown_keys() const;
   [[noreturn]] void refuse(const std::string& key, std::string_view expected) const;
+  // The source, or else "--set".
+  std::string place_of(const std::string& key) const;
   const std::string& source() const { return source_; }
 
  private:
   void apply_override(const std::string& assignment);
   void reject_unknown_keys(const Json& section, const std::string& prefix) const;
-  std::string place_of(const std::string& key) const;
 
   std::string source_;
   std::unique_ptr<Json> given_;

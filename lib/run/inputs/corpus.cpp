@@ -1,5 +1,6 @@
 #include "run/inputs/corpus.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/log.hpp"
@@ -7,8 +8,28 @@
 #include "data/held_out.hpp"
 
 namespace finetune {
+namespace {
 
-Corpus::Corpus(Job& job) : rows_(job.data().train().rows) {
+// The places to hold out are chosen first, so no copy that a mixture makes of a row is on the other side.
+Order training_order(const RunData::Part& train, const Order& order, const std::vector<int64_t>& held,
+                     std::optional<uint64_t> shuffle_key) {
+  const std::vector<MixturePart> parts = train.mixture();
+  if (parts.empty()) return order.without(held);
+  std::vector<int64_t> withheld;
+  withheld.reserve(held.size());
+  for (const int64_t place : held) withheld.push_back(order[place]);
+  std::ranges::sort(withheld);
+  const Mixture mixture = mix_rows(parts, withheld, shuffle_key);
+  for (const std::string& share : mixture.shares) log::info("{}", share);
+  return mixture.order;
+}
+
+}  // namespace
+
+Corpus::Corpus(Job& job)
+    : rows_(job.data().train().rows),
+      train_sources_(job.data().train().files.sources),
+      eval_sources_(job.data().eval().files.sources) {
   const DataConfig& data = job.config.data;
   const RunData::Part& eval = job.data().eval();
   report_reading(job.data().train().files, rows_);
@@ -28,7 +49,8 @@ Corpus::Corpus(Job& job) : rows_(job.data().train().rows) {
     held.clear();
   }
   const int64_t length = job.read_options.sequence_length;
-  Sequences trained(rows_, order.without(held), data.packing ? length : 0);
+  Sequences trained(rows_, training_order(job.data().train(), order, held, key(RandomUse::row_order)),
+                    data.packing ? length : 0);
   if (trained.targets() == 0 && data.eval.empty()) {
     throw InputError("every row with a target was held out; lower data.eval_fraction or add rows");
   }

@@ -14,6 +14,8 @@ class Corpus {
 
   // All of data.train, in file order.
   const Rows& rows() const { return rows_; }
+  const std::vector<DataSource>& train_sources() const { return train_sources_; }
+  const std::vector<DataSource>& eval_sources() const { return eval_sources_; }
   Batches& batches() { return *batches_; }
   const Sequences& held_out() const { return *held_out_; }
   int64_t total_steps() const { return total_steps_; }
@@ -30,6 +32,8 @@ class Corpus {
 
  private:
   Rows rows_;
+  std::vector<DataSource> train_sources_;
+  std::vector<DataSource> eval_sources_;
   std::optional<Batches> batches_;
   std::optional<Sequences> held_out_;
   int64_t total_steps_ = 0;

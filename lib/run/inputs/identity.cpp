@@ -21,10 +21,11 @@ void add_row(Checksum& checksum, const Row& row) {
   checksum.add(row.labels.data(), size * int64_t{sizeof(TokenId)});
 }
 
-std::string fingerprint_rows(const Corpus& corpus) {
+std::string fingerprint_rows(const Corpus& corpus, const std::vector<MixturePart>& mixture) {
   const Rows& rows = corpus.rows();
   Checksum checksum;
   if (corpus.copies_of_eval() > 0) checksum.add(std::to_string(corpus.copies_of_eval()));
+  for (const MixturePart& part : mixture) checksum.add(fmt::format("{} {};", part.rows, part.weight));
   for (int64_t index = 0; index < rows.size(); ++index) add_row(checksum, rows[index]);
   return as_text(checksum);
 }
@@ -66,6 +67,7 @@ bool is_decisive(const std::string& key) {
                                              "data.eval",
                                              "data.encoding",
                                              "data.text_field",
+                                             "data.columns",
                                              "data.chat_template",
                                              "training.steps",
                                              "training.epochs",
@@ -114,6 +116,28 @@ std::optional<std::string> changed_among(const std::string& config_then, const s
   return std::nullopt;
 }
 
+// What the entries that are objects say besides their paths, by their places in the list.
+Json entry_settings(const Json& given) {
+  Json settings = Json::object();
+  int place = 0;
+  for (Json entry : given.is_array() ? given : Json::array({given})) {
+    ++place;
+    if (!entry.is_object()) continue;
+    entry.erase("path");
+    settings[fmt::format("entry {}", place)] = entry;
+  }
+  return settings;
+}
+
+std::optional<std::string> changed_entries(const std::string& config_then, const std::string& config_now) {
+  for (const char* key : {"data.train", "data.eval"}) {
+    const Json then = entry_settings(settings_of(config_then).value(key, Json()));
+    const Json now = entry_settings(settings_of(config_now).value(key, Json()));
+    if (then != now) return fmt::format("{} had {:.200} and now has {:.200}", key, dump_json(then), dump_json(now));
+  }
+  return std::nullopt;
+}
+
 bool fingerprint_differs(const Inputs& then, const Inputs& now, const std::string& key) {
   return !then.fingerprints.contains(key) || then.fingerprints.at(key) != now.fingerprints.at(key);
 }
@@ -133,7 +157,7 @@ Inputs::Files data_files_of(const DataFiles& train, const DataFiles& eval) {
 
 Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial) {
   Inputs inputs{.fingerprints = {{"model", fingerprint_model(job, initial)},
-                                 {"data.train", fingerprint_rows(corpus)},
+                                 {"data.train", fingerprint_rows(corpus, job.data().train().mixture())},
                                  {"data.eval", fingerprint_held_out(corpus.held_out())}},
                 .files = data_files_of(job.data().train().files, job.data().eval().files)};
   std::vector<fs::path> tokenizer = tokenizer_files(job.tokenizer_source());
@@ -146,6 +170,11 @@ Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial) 
   if (!job.source.is_folder()) inputs.commits["model"] = job.source.commit();
   if (job.adapter && !job.adapter->source.is_folder()) {
     inputs.commits["lora.init"] = job.adapter->source.commit();
+  }
+  for (const RunData::Part* part : {&job.data().train(), &job.data().eval()}) {
+    for (const DataSource& source : part->files.sources) {
+      if (!source.commit.empty()) inputs.commits[source.entry.path] = source.commit;
+    }
   }
   return inputs;
 }
@@ -170,11 +199,14 @@ std::optional<std::string> changed_input(const RunIdentity& then, const RunIdent
   if (fingerprint_differs(then.inputs, now.inputs, "model"))
     return "the model has other weights or another config.json";
   if (!part_with_other_rows(then.inputs, now.inputs)) return std::nullopt;
+  if (auto change = changed_entries(then.config, now.config)) return change;
   if (auto change = changed_file(then.inputs.files, now.inputs.files)) return change;
   if (settings_of(then.config).contains("data.eval") != settings_of(now.config).contains("data.eval")) {
     return "data.eval has been added or removed";
   }
-  const auto decodes = [](const std::string& key) { return key == "data.encoding" || key == "data.text_field"; };
+  const auto decodes = [](const std::string& key) {
+    return key == "data.encoding" || key == "data.text_field" || key == "data.columns";
+  };
   if (auto change = changed_among(then.config, now.config, decodes)) return change;
   // A run from before files had checksums may have a template that is now refused, so it may take another.
   if (then.inputs.files.empty()) return std::nullopt;

@@ -22,7 +22,7 @@ RunConfig Job::settle(const RunConfig& given, DataSize size) {
   const auto count_rows = [&] {
     if (!measured) return plentiful_rows(length);
     open_data(given).read(length);
-    return data_->train().rows.counts();
+    return data_->train().epoch_counts();
   };
   const int64_t parameters = count_elements(Architecture(spec, length).shapes);
   RunConfig settled = with_defaults(given, {parameters, length, lora.nf4}, count_rows);

@@ -1,5 +1,8 @@
 #include "run/inputs/run_data.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "checkpoint/output_names.hpp"
 #include "core/pipes.hpp"
 #include "data/store/token_cache.hpp"
@@ -8,10 +11,8 @@
 namespace finetune {
 namespace {
 
-// What else of the run may lie in a folder of data.
-template <class Paths>
-std::vector<fs::path> other_than_data(const RunConfig& config, const Paths& other_part) {
-  std::vector<fs::path> paths(other_part.begin(), other_part.end());
+// What else of the run may lie in a folder of data, besides the `paths` of its other part.
+std::vector<fs::path> other_than_data(const RunConfig& config, std::vector<fs::path> paths) {
   paths.insert(paths.end(), {config.file, config.output});
   for (const char* name : kOutputNames) paths.push_back(config.output / name);
   for (const std::string& name : {config.model, config.lora ? config.lora->init : "", config.data.read.chat_template}) {
@@ -23,16 +24,47 @@ std::vector<fs::path> other_than_data(const RunConfig& config, const Paths& othe
 }  // namespace
 
 DataFiles eval_files(const RunConfig& config) {
-  return DataFiles(config.data.eval, other_than_data(config, config.data.train));
+  std::vector<fs::path> train;
+  train.reserve(config.data.train.size());
+  for (const DataEntry& entry : config.data.train) train.emplace_back(entry.path);
+  return {config.data.eval, {.not_data = other_than_data(config, train), .read = config.data.read}};
 }
 
 DataFiles train_files(const RunConfig& config, const DataFiles& eval) {
-  return DataFiles(config.data.train, other_than_data(config, eval.paths));
+  return {config.data.train,
+          {.for_training = true, .not_data = other_than_data(config, eval.paths), .read = config.data.read}};
+}
+
+std::vector<MixturePart> RunData::Part::mixture() const {
+  const auto has_weight = [](const DataSource& source) { return source.entry.weight.has_value(); };
+  std::vector<MixturePart> parts;
+  if (std::ranges::none_of(files.sources, has_weight)) return parts;
+  for (const DataSource& source : files.sources) {
+    parts.push_back({source.entry.path, source.entry.weight.value_or(1), rows.notes().entries.at(parts.size()).rows});
+  }
+  return parts;
+}
+
+RowCounts RunData::Part::epoch_counts() const {
+  RowCounts counts = rows.counts();
+  const std::vector<MixturePart> parts = mixture();
+  if (parts.empty()) return counts;
+  const bool all_windows = counts.windows == counts.rows;
+  const std::vector<int64_t> repeated = rows_in_epoch(parts);
+  counts.rows = counts.tokens = 0;
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const EntryCounts& entry = rows.notes().entries[index];
+    const double repeats = static_cast<double>(repeated[index]) / static_cast<double>(entry.rows);
+    counts.rows += repeated[index];
+    counts.tokens += std::llround(repeats * static_cast<double>(entry.tokens));
+  }
+  if (all_windows) counts.windows = counts.rows;
+  return counts;
 }
 
 void keep_piped_inputs(const RunConfig& config) {
-  for (const auto* patterns : {&config.data.train, &config.data.eval}) {
-    for (const std::string& pattern : *patterns) keep_if_pipe(pattern);
+  for (const auto* entries : {&config.data.train, &config.data.eval}) {
+    for (const DataEntry& entry : *entries) keep_if_pipe(entry.path);
   }
   if (config.data.read.chat_template.starts_with('/')) keep_if_pipe(config.data.read.chat_template);
 }

@@ -1,6 +1,7 @@
 // The files of data.train and data.eval, and their rows.
 #pragma once
 
+#include "data/mixture.hpp"
 #include "run/inputs/starting_point.hpp"
 
 namespace finetune {
@@ -10,6 +11,11 @@ class RunData {
   struct Part {
     DataFiles files;
     Rows rows;  // those of the last `read`
+
+    // None unless an entry has a weight.
+    std::vector<MixturePart> mixture() const;
+    // With rows counted as often as the mixture repeats them.
+    RowCounts epoch_counts() const;
   };
 
   // Finds the files. `start` must outlive this.

@@ -3,9 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "checkpoint/own_files.hpp"
 #include "core/wording.hpp"
+#include "hub/hub_name.hpp"
 
 namespace finetune {
 namespace {
@@ -34,6 +36,11 @@ std::string front_matter(const Job& job) {
     text += fmt::format("base_model: {}\nbase_model_relation: {}\n", quoted_text(job.source.repository()),
                         is_adapter ? "adapter" : "finetune");
   }
+  std::set<std::string> datasets;
+  for (const DataEntry& entry : job.config.data.train) {
+    if (const auto name = DatasetName::parse(entry.path)) datasets.insert(quoted_text(name->repository.repository));
+  }
+  if (!datasets.empty()) text += fmt::format("datasets:\n- {}\n", fmt::join(datasets, "\n- "));
   return text + fmt::format("tags:\n- finetune\n{}---\n", is_adapter ? "- lora\n" : "");
 }
 
@@ -46,16 +53,27 @@ std::string origin_section(const Job& job) {
   return fmt::format("\n# {}, trained with finetune\n\nThis {} `{}`{}.\n", base, how, base, commit);
 }
 
+std::string names_of(const std::vector<DataSource>& sources) {
+  std::vector<std::string> names;
+  for (const auto& [entry, paths, commit] : sources) {
+    std::vector<std::string> details;
+    if (!entry.subset.empty()) details.push_back(fmt::format("subset `{}`", entry.subset));
+    if (!entry.split.empty()) details.push_back(fmt::format("split `{}`", entry.split));
+    if (!commit.empty()) details.push_back(fmt::format("commit `{}`", commit));
+    if (entry.limit > 0) details.push_back("up to " + format_count(entry.limit, "row"));
+    if (entry.weight) details.push_back(fmt::format("weight {}", *entry.weight));
+    names.push_back(fmt::format("`{}`{}", entry.is_on_hub() ? entry.path : without_folders(entry.path),
+                                details.empty() ? "" : fmt::format(" ({})", fmt::join(details, ", "))));
+  }
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
 std::string data_section(const RunFacts& facts) {
-  const auto names_of = [](std::vector<std::string> paths) {
-    for (std::string& path : paths) path = without_folders(path);
-    return fmt::format("`{}`", fmt::join(paths, "`, `"));
-  };
-  const DataConfig& data = facts.job.config.data;
   const Rows& rows = facts.corpus.rows();
-  return fmt::format("\n## Data\n\nThe data was {}, with {} in {}.{}\n", names_of(data.train),
+  const std::vector<DataSource>& eval = facts.corpus.eval_sources();
+  return fmt::format("\n## Data\n\nThe data was {}, with {} in {}.{}\n", names_of(facts.corpus.train_sources()),
                      format_count(rows.tokens(), "token"), format_count(rows.size(), "row"),
-                     data.eval.empty() ? "" : fmt::format(" The held-out data was {}.", names_of(data.eval)));
+                     eval.empty() ? "" : fmt::format(" The held-out data was {}.", names_of(eval)));
 }
 
 // Only the listed keys, since others hold paths or the user's own texts.

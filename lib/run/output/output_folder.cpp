@@ -14,8 +14,12 @@ namespace finetune {
 namespace {
 
 void refuse_overwriting_inputs(const RunConfig& config) {
-  std::vector<std::string> inputs = config.data.train;
-  inputs.insert(inputs.end(), config.data.eval.begin(), config.data.eval.end());
+  std::vector<std::string> inputs;
+  for (const auto* entries : {&config.data.train, &config.data.eval}) {
+    for (const DataEntry& entry : *entries) {
+      if (!entry.is_on_hub()) inputs.push_back(entry.path);
+    }
+  }
   for (const std::string& name : {config.model, config.lora ? config.lora->init : ""}) {
     if (name.starts_with('/')) inputs.push_back(name);
   }
