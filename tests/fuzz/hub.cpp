@@ -11,9 +11,13 @@
 namespace finetune::fuzz {
 
 std::vector<std::string> seeds() {
-  return {join_parts({"owner/name@refs/pr/1", R"(W/"abc")", "1.5", R"("api";r=0;t=55, "pages";r=3;t=9)"}),
-          join_parts({"name", "abc", "Wed, 21 Oct 2026 07:28:00 GMT", "", "Wed, 21 Oct 2026 07:27:00 GMT"}),
- join_parts({"hf://datasets/a/b@refs/pr/1/c/**", "", "", "", "", "---\nconfigs:\n- config_name: a\n  data_dir: c\n  data_files:\n  - {split: train, path: ['**/*.csv']}\n---", "c/train.csv", "data/x-00000-of-00001.json.gz"})};
+  return {
+      join_parts({"owner/name@refs/pr/1", R"(W/"abc")", "1.5", R"("api";r=0;t=55, "pages";r=3;t=9)"}),
+      join_parts({"name", "abc", "Wed, 21 Oct 2026 07:28:00 GMT", "", "Wed, 21 Oct 2026 07:27:00 GMT"}),
+      join_parts(
+          {"hf://datasets/a/b@refs/pr/1/c/**", "", "", "", "",
+           "---\nconfigs:\n- config_name: a\n  data_dir: c\n  data_files:\n  - {split: train, path: ['**/*.csv']}\n---",
+           "c/train.csv", "data/x-00000-of-00001.json.gz"})};
 }
 
 void read(std::string_view input) {
