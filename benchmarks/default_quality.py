@@ -16,12 +16,8 @@ NEEDED = 28
 
 
 def exact_answers(finetune: Path, result: list[str | Path]) -> int:
-    right = 0
-    for line in (DATA / "new-tickets.jsonl").read_text().splitlines():
-        question, answer = (message["content"] for message in json.loads(line)["messages"])
-        flags = ["--chat", "--temperature", "0", "--max-new-tokens", "48", "--json", "--prompt", question]
-        right += json.loads(measure([finetune, "generate", *result, *flags], quiet=True).stdout)["text"] == answer
-    return right
+    command = [finetune, "eval", *result, "--data", DATA / "new-tickets.jsonl", "--generate", "--json"]
+    return round(30 * float(json.loads(measure(command, quiet=True).stdout)["exact_match"]))
 
 
 def main() -> int:

@@ -46,7 +46,10 @@ void add_model(CLI::App& command, std::string& model) {
 }
 
 void add_model_and_adapter(CLI::App& command, ModelChoice& choice) {
-  add_model(command, choice.model);
+  command.add_option("--model", choice.model, "A Hugging Face folder or hub name; by default the adapter's base");
+  command.parse_complete_callback([&choice] {
+    if (choice.model.empty() && choice.adapter.empty()) throw CLI::RequiredError("--model");
+  });
   command.add_option("--adapter", choice.adapter, "A LoRA adapter for the model, as a PEFT folder or hub name");
   add_choice(command, "--base", choice.nf4, {{"nf4", true}, {"original", false}},
              "The form of the model's weights; by default that which the adapter was trained on");
@@ -73,16 +76,38 @@ void add_device(CLI::App& command, DeviceOptions& options) {
       ->check(positive());
 }
 
+void add_reading(CLI::App& command, ReadOptions& read) {
+  command.add_option("--text-field", read.text_field, "As data.text_field")->capture_default_str();
+  command.add_option("--encoding", read.encoding, "As data.encoding");
+  command.add_option_function<std::string>(
+      "--columns", [&](const std::string& typed) { read.columns = parse_typed_columns(typed); },
+      "As data.columns, or as prompt=question,completion=answer");
+}
+
+void add_batch_size(CLI::App& command, int64_t& size, CLI::Option* needed) {
+  command.add_option("--batch-size", size, "The most rows to answer at once")
+      ->capture_default_str()
+      ->check(within(1, 4096, "from 1 to 4096"))
+      ->needs(needed);
+}
+
 void add_generate(CLI::App& command, GenerateOptions& options) {
   GenerationFlags& generation = options.generation;
   options.seed = std::random_device()();
   add_model_and_adapter(command, options.choice);
   CLI::Option* prompt = command.add_option("--prompt", options.prompt, "The text to continue");
-  command.add_option("--prompt-file", options.prompt_file, "A UTF-8 file that holds the prompt")->excludes(prompt);
-  CLI::Option* code = command.add_option("--control-code", options.control_code, "A token to put first, for CTRL");
+  CLI::Option* file =
+      command.add_option("--prompt-file", options.prompt_file, "A UTF-8 file that holds the prompt")->excludes(prompt);
+  CLI::Option* input =
+      command.add_option("--input", options.input, "Answers each row of this data, or each line of a .txt file")
+          ->excludes(prompt, file);
+  add_batch_size(command, options.batch_size, input);
+  add_reading(command, options.read);
+  CLI::Option* code = command.add_option("--control-code", options.read.control_code, "A token to put first, for CTRL");
   CLI::Option* chat = command.add_flag("--chat", options.chat, "Sends the prompt as a user's message")->excludes(code);
   add_optional(command, "--system", options.system, "The chat's system message")->needs(chat);
-  command.add_flag("--interactive", options.interactive, "Answers each line of the input; a chat keeps its history");
+  command.add_flag("--interactive", options.interactive, "Answers each line of the input; a chat keeps its history")
+      ->excludes(input);
   add_optional(command, "--max-new-tokens", generation.max_new_tokens, "By default the model's, or 100; 512 in a chat")
       ->check(count_from(0));
   add_optional(command, "--temperature", generation.temperature,
@@ -121,14 +146,6 @@ void add_data_entries(CLI::App& command, std::vector<std::string>& entries, cons
   }
 }
 
-void add_reading(CLI::App& command, ReadOptions& read) {
-  command.add_option("--text-field", read.text_field, "As data.text_field")->capture_default_str();
-  command.add_option("--encoding", read.encoding, "As data.encoding");
-  command.add_option_function<std::string>(
-      "--columns", [&](const std::string& typed) { read.columns = parse_typed_columns(typed); },
-      "As data.columns, or as prompt=question,completion=answer");
-}
-
 void add_scoring(CLI::App& command, ScoringOptions& options) {
   command.add_option("--sequence-length", options.read.sequence_length, "The most tokens in a row")
       ->check(count_from(2));
@@ -146,7 +163,10 @@ void add_scoring(CLI::App& command, ScoringOptions& options) {
 void add_eval(CLI::App& command, EvalOptions& options) {
   add_model_and_adapter(command, options.choice);
   add_data_entries(command, options.scoring.data, "to score");
-  command.add_option("--baseline", options.baseline, "A second model to score beside it");
+  command.add_option("--baseline", options.baseline, "A second model, or an adapter, to score beside it");
+  add_batch_size(command, options.batch_size,
+                 command.add_flag("--generate", options.generate,
+                                  "Also answers each row, and gives the share that match exactly"));
   command.add_flag("--json", options.json, "Prints loss, perplexity and tokens as JSON");
   add_scoring(command, options.scoring);
 }
@@ -245,6 +265,8 @@ std::function<int()> parse_arguments(int argc, char** argv) {
   app.require_subcommand(0, 1);
   ConfigOptions training;
   CLI::Option* config = add_config(app, training)->description("Trains the run that this JSON file describes");
+  app.add_flag("--overwrite", training.overwrite, "Deletes an earlier run in the output folder, and starts afresh")
+      ->needs(config);
   bool profile = false;
   app.add_flag("--profile", profile, "Prints the training steps' time by operation at the end")->needs(config);
 

@@ -9,6 +9,7 @@
 
 #include "data/store/reader.hpp"
 #include "devices/hardware.hpp"
+#include "generate/answers.hpp"
 #include "generate/generation_config.hpp"
 #include "model/store/rank.hpp"
 #include "model/weights/chosen_model.hpp"
@@ -18,6 +19,7 @@ namespace finetune {
 struct ConfigOptions {
   std::string path;
   std::vector<std::string> overrides;
+  bool overwrite = false;
 };
 
 struct DeviceOptions {
@@ -28,13 +30,21 @@ struct DeviceOptions {
 
   // What a model may take on `device`, and in host RAM for it.
   ArenaSizes room_on(Backend& device) const;
+  Answering answering(Backend& device, int64_t batch_size) const {
+    return {device, room_on(device), choose_precision(precision, device.info()), batch_size};
+  }
 };
+
+// How many prompts are answered at once, if there is room.
+constexpr int64_t kUsualBatchSize = 64;
 
 struct GenerateOptions {
   ModelChoice choice;
   std::string prompt;
   std::string prompt_file;
-  std::string control_code;
+  std::string input;
+  int64_t batch_size = kUsualBatchSize;
+  ReadOptions read;
   GenerationFlags generation;
   bool ignore_generation_config = false;
   uint64_t seed = 0;
@@ -56,6 +66,8 @@ struct ScoringOptions {
 struct EvalOptions {
   ModelChoice choice;
   std::string baseline;
+  bool generate = false;
+  int64_t batch_size = kUsualBatchSize;
   ScoringOptions scoring;
   bool json = false;
 };

@@ -34,6 +34,9 @@ Exit status: 0 done, 1 failed while running, 2 bad input, 3 does not fit, 128 + 
 
   # For a script: the likeliest text up to a full stop, as JSON
   finetune generate --model out/model --prompt-file prompt.txt --temperature 0 --stop . --json
+
+  # Answer every row of a file, with a line of JSON for each
+  finetune generate --adapter out/adapter --input questions.jsonl --temperature 0 > answers.jsonl
 )"},
                                Examples{"eval", R"(
   # See what fine-tuning gained on text that it never saw
@@ -41,6 +44,9 @@ Exit status: 0 done, 1 failed while running, 2 bad input, 3 does not fit, 128 + 
 
   # Score an adapter on the assistant's turns, as JSON
   finetune eval --model HuggingFaceTB/SmolLM2-135M-Instruct --adapter out/adapter --data chats.jsonl --json
+
+  # Also count the answers that are exactly right, beside those of another adapter
+  finetune eval --adapter out/adapter --baseline old/adapter --data sums.jsonl --generate
 )"},
                                Examples{"tokenize", R"(
   # Print the ids as one JSON array

@@ -12,7 +12,6 @@
 #include "data/examples/model_tokens.hpp"
 #include "data/readers/text_file.hpp"
 #include "generate/conversation.hpp"
-#include "model/inference.hpp"
 
 namespace finetune {
 namespace {
@@ -44,11 +43,11 @@ std::string read_prompt(const GenerateOptions& options) {
   return options.prompt;
 }
 
-GenerationOptions generation_options(const GenerateOptions& options, ModelSource& source) {
+GenerationOptions generation_options(const GenerateOptions& options, ModelSource& source, bool chat) {
   const ModelConfig config = options.ignore_generation_config ? ModelConfig() : read_generation_config(source);
-  GenerationOptions generation = settle_generation(config, options.generation, options.chat ? 512 : 100);
+  GenerationOptions generation = settle_generation(config, options.generation, chat ? 512 : 100);
   check_honoured(config, generation);
-  generation.sampling.seed = options.seed;
+  generation.seed = options.seed;
   generation.keep_logits = options.logits;
   return generation;
 }
@@ -60,7 +59,7 @@ class Responder {
       : options_(options),
         chosen_(options.choice),
         tokens_(chosen_.tokenizer_source(), chosen_.spec.vocab_size, chosen_.spec.end_tokens),
-        generation_(generation_options(options, chosen_.tokenizer_source())),
+        generation_(generation_options(options, chosen_.tokenizer_source(), options.chat)),
         window_(chosen_.spec.trained_length) {
     if (options.interactive) window_ = std::min(window_, kInteractiveWindow);
     if (options.chat) {
@@ -78,13 +77,13 @@ class Responder {
     const InferenceShape shape{.precision = choose_precision(options_.device.precision, device_->info()),
                                .cached_tokens = std::min(window_, longest_text)};
     model_ = InferenceModel::load(*device_, options_.device.room_on(*device_), chosen_, shape, shape.cached_tokens);
-    generator_.emplace(model_->continuation(), chosen_.spec, shape.cached_tokens, tokens_.tokenizer(), generation_);
+    generator_.emplace(model_->decoder(), chosen_.spec, tokens_.tokenizer(), generation_);
   }
 
   void answer(const std::string& prompt) {
     const std::vector<TokenId> ids =
         conversation_ ? encode_message(prompt)
-                      : tokens_.encode_prompt(prompt, "--prompt", options_.control_code, "--control-code");
+                      : tokens_.encode_prompt(prompt, "--prompt", options_.read.control_code, "--control-code");
     if (std::ssize(ids) >= generation_.max_length) {
       throw InputError(
           "the prompt has {} tokens, and the model's max_length of {} leaves no room; give --max-new-tokens",
@@ -101,7 +100,23 @@ class Responder {
       return !CatchInterrupt::caught;
     });
     if (conversation_) conversation_->add_turn(result.text);
-    print((options_.json ? as_json(ids, result) : "") + "\n");
+    print((options_.json ? as_json(conversation_ ? &ids : nullptr, result) : "") + "\n");
+  }
+
+  void answer_input() {
+    ReadOptions read = options_.read;
+    read.model_length = window_;
+    const Questions questions({options_.input}, read, tokens_, std::move(conversation_));
+    const std::optional<Conversation>& chat = questions.chat();
+    generation_ = generation_options(options_, chosen_.tokenizer_source(), chat.has_value());
+    if (!options_.ignore_eos)
+      generation_.end_tokens = end_tokens_for(chosen_.spec, tokens_.tokenizer(), chat ? &*chat : nullptr);
+    device_ = open_device(choose_devices(options_.device.request).front());
+    answer_all(questions, chosen_, tokens_.tokenizer(), generation_,
+               options_.device.answering(*device_, options_.batch_size), [&](int64_t index, const Generation& answer) {
+                 const std::vector<TokenId> prompt = questions.prompt(index);
+                 print(as_json(chat ? &prompt : nullptr, answer) + "\n");
+               });
   }
 
  private:
@@ -118,11 +133,11 @@ class Responder {
     }
   }
 
-  std::string as_json(const std::vector<TokenId>& prompt_ids, const Generation& result) const {
+  std::string as_json(const std::vector<TokenId>* prompt_ids, const Generation& result) const {
     Json out{{"text", result.text},
              {"token_ids", result.ids},
              {"tokens_per_second", static_cast<double>(result.ids.size()) / result.seconds}};
-    if (conversation_) out["prompt_token_ids"] = prompt_ids;
+    if (prompt_ids != nullptr) out["prompt_token_ids"] = *prompt_ids;
     if (generation_.keep_logits) out["logits"] = result.logits;
     return dump_json(out);
   }
@@ -152,6 +167,10 @@ std::optional<std::string> read_turn() {
 
 int generate_command(const GenerateOptions& options) {
   Responder responder(options);
+  if (!options.input.empty()) {
+    responder.answer_input();
+    return 0;
+  }
   std::optional<std::string> prompt = read_prompt(options);
   if (!options.interactive) {
     if (options.chat && prompt->empty()) throw InputError("--chat needs a message; give --prompt or --interactive");

@@ -25,8 +25,21 @@ struct Choice {
   Columns proposed;            // for fields that make no kind of row as they are
 };
 
+// A run may not write where its own model or data lies, as when the result of an earlier one is trained further.
+std::string output_beside(const InitOptions& options) {
+  const auto holds_input = [&](const fs::path& output) {
+    const auto lies_there = [&](const std::string& input) {
+      return lies_inside(fs::absolute(input), fs::absolute(output));
+    };
+    return lies_there(options.model) || std::ranges::any_of(options.data, lies_there);
+  };
+  std::string name = "finetuned";
+  for (int number = 2; holds_input(name); ++number) name = fmt::format("finetuned-{}", number);
+  return name;
+}
+
 RunConfig config_with(const InitOptions& options, const Choice& choice) {
-  Json config{{"model", options.model}, {"output", "finetuned"}};
+  Json config{{"model", options.model}, {"output", output_beside(options)}};
   // The paths become absolute, which suits a file that may be saved anywhere.
   config["data"] = {{"text_field", options.read.text_field}};
   for (const std::string& typed : options.data) config["data"]["train"].push_back(typed_data_entry(typed));
@@ -85,7 +98,7 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
 {{
   "model": {},
   // The folder for the results, beside this file.
-  "output": "finetuned",
+  "output": {},
 {}{}  "training": {{
     // {} make about {} in all. If the held-out loss rises, use fewer epochs.
     "epochs": {},
@@ -100,11 +113,11 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
   }}
 }}
 )",
-                     dump_json(config.model), data_section(config.data, counts, choice),
-                     method_section(devices, choice.method), format_count(counts.tokens, "token"),
-                     format_count(estimate_steps(config, counts), "step"), config.training.epochs,
-                     config.training.batch_size, config.training.eval_every, config.optimizer.rule.learning_rate,
-                     config.optimizer.warmup_steps);
+                     dump_json(config.model), dump_json(config.output.filename().string()),
+                     data_section(config.data, counts, choice), method_section(devices, choice.method),
+                     format_count(counts.tokens, "token"), format_count(estimate_steps(config, counts), "step"),
+                     config.training.epochs, config.training.batch_size, config.training.eval_every,
+                     config.optimizer.rule.learning_rate, config.optimizer.warmup_steps);
 }
 
 // Only the first row is looked at, so reading the rest is what proves the proposal.

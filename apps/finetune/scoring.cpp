@@ -28,11 +28,17 @@ Rows rows_for(ChosenModel& chosen, const std::vector<std::string>& data, const R
 
 }  // namespace
 
-Json Score::json() const { return {{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}}; }
+Json Score::json() const {
+  Json all{{"loss", loss}, {"perplexity", std::exp(loss)}, {"tokens", tokens}};
+  if (exact_match) all.update({{"exact_match", *exact_match}, {"rows", rows}});
+  return all;
+}
 
 std::string Score::line(const std::string& model) const {
-  return fmt::format("{}: loss {:.4f}, perplexity {:.2f}, over {}\n", model, loss, std::exp(loss),
-                     format_count(tokens, "token"));
+  const std::string answers =
+      exact_match ? fmt::format("; exact match {:.1f}% of {}", 100 * *exact_match, format_count(rows, "row")) : "";
+  return fmt::format("{}: loss {:.4f}, perplexity {:.2f}, over {}{}\n", model, loss, std::exp(loss),
+                     format_count(tokens, "token"), answers);
 }
 
 ScoredRows::ScoredRows(ChosenModel& chosen, const ScoringOptions& options)

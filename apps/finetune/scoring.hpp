@@ -9,6 +9,8 @@ namespace finetune {
 struct Score {
   double loss;
   int64_t tokens;
+  std::optional<double> exact_match = {};
+  int64_t rows = 0;  // that were answered
 
   Json json() const;
   std::string line(const std::string& model) const;

@@ -45,6 +45,10 @@ RunConfig config_of_job(const std::string& text) {
 void train_under_mpi(const ConfigOptions& options, MpiWorld& world) {
   quieten_unless_leading(world.rank());
   try {
+    bool cleared = options.overwrite && world.rank() == 0;
+    if (cleared) clear_earlier_run(options.path, options.overrides);
+    // The others must not read the earlier run's settings.
+    if (options.overwrite) world.broadcast(&cleared, sizeof cleared);
     const RunConfig config = read_config(options.path, options.overrides);
     // Only the leader's host need have the output folder.
     bool finished = world.rank() == 0 && report_if_finished(config);
@@ -67,6 +71,7 @@ int train_command(const ConfigOptions& options) {
     train_under_mpi(options, *world);
     return 0;
   }
+  if (options.overwrite) clear_earlier_run(options.path, options.overrides);
   const RunConfig config = read_config(options.path, options.overrides);
   if (report_if_finished(config)) return 0;
   const std::vector<ChosenDevice> devices = choose_devices(config.devices);

@@ -115,6 +115,8 @@ class Backend {
   virtual void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) = 0;
   // table[indices[t] - first_row] += scale * rows[t]. Both are fp32.
   virtual void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) = 0;
+  // table[indices[t]] = rows[t], for int32 indices that differ. One dtype.
+  virtual void put_rows(Tensor table, Tensor rows, Tensor indices) = 0;
   // Normalises each row of the fp32 `x`. `statistics` is dense fp32 [rows, 2]: the mean and 1 / deviation.
   virtual void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) = 0;
   // Adds to `x_gradient`, which counts as zero if absent, and to `gradients`. All but `out_gradient` and the
@@ -156,9 +158,9 @@ class Backend {
   // of logits is replaced by its weight times its loss's gradient, and by zeros beyond the vocabulary.
   virtual void cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                              const std::optional<RowWeights>& weights) = 0;
-  // token[0] = the index of the largest of the `logits` once they are penalised, and of equals the first. It is NaN if
-  // a logit was not finite. Both are dense fp32, so that ranks can sum the token, and `logits` is overwritten.
-  virtual void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) = 0;
+  // Chooses a token for each row of `logits`, which it overwrites. It is NaN if a logit was not finite. Both are fp32,
+  // so that ranks can sum the tokens, and `tokens` is dense.
+  virtual void sample(Tensor tokens, Tensor logits, const Sampling& sampling, const SampledRows& rows) = 0;
   // Updates the vector `master` from `gradient`, which has its dtype. A 16-bit `master` is rounded stochastically. With
   // an fp32 one, `working` may be present, and gets the result in 16 bits. All start on 16 bytes.
   virtual void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,

@@ -71,6 +71,9 @@ class ObservedBackend : public Backend {
   void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& index) final {
     report({"scatter_add_rows", {table}, {rows}}, &Backend::scatter_add_rows, table, rows, index);
   }
+  void put_rows(Tensor table, Tensor rows, Tensor indices) final {
+    report({"put_rows", {table}, {rows}}, &Backend::put_rows, table, rows, indices);
+  }
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) final {
     report({"norm", {out, statistics}, {x, norm.residual}}, &Backend::norm, out, statistics, x, norm);
   }
@@ -146,8 +149,8 @@ class ObservedBackend : public Backend {
     report({"cross_entropy", {losses, weights ? logits : Tensor{}}, {logits}}, &Backend::cross_entropy, losses, logits,
            targets, vocabulary, weights);
   }
-  void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) final {
-    report({"argmax", {token}, {logits}}, &Backend::argmax, token, logits, penalties);
+  void sample(Tensor tokens, Tensor logits, const Sampling& sampling, const SampledRows& rows) final {
+    report({"sample", {tokens}, {logits}}, &Backend::sample, tokens, logits, sampling, rows);
   }
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) final {

@@ -148,6 +148,10 @@ struct Attention {
   int64_t seen_pairs = 0;  // of a query and a key, in one head. Only estimates of time read it
   float softcap = 0;       // unless it is 0, a scaled score becomes softcap * tanh(score / softcap)
 
+  // Optional, int32, and only without dropout: the key at which each query sits instead, in any order. Each query is
+  // then that of another text in a cache of several.
+  Tensor own_keys = {};
+
   int64_t heads() const { return q.cols / head_size; }
   int64_t kv_heads() const { return k.cols / head_size; }
 };
@@ -171,11 +175,24 @@ struct RowWeights {
   Tensor each = {};  // optional, dense fp32
 };
 
-// As in transformers, a repeated token's logit is divided by the penalty, or multiplied by it if negative.
-struct LogitPenalties {
-  Tensor repeated;  // int32 tokens, each at most once
+// How a token is chosen from a row of logits. The steps come in this order, which is that of transformers, and keep
+// any ties at their borders.
+struct Sampling {
+  // A repeated token's logit is divided by this, or multiplied by it if negative.
   float repetition_penalty = 1;
-  Tensor banned = {};  // int32 tokens that are never chosen
+  float temperature = 0;  // 0 takes the largest logit, and of equals the first
+  int32_t top_k = 0;      // 0 is off
+  float top_p = 1;
+  float min_p = 0;  // as a share of the likeliest token's probability
+};
+
+// What differs from row to row.
+struct SampledRows {
+  // int32: the repeated tokens, and the complement (~id) of each that is never chosen. A row lists none twice.
+  Tensor listed;
+  Tensor list_ends;  // int32: where each row's part of that ends
+  // Dense fp32, from 0 up to 1. The token is the first at which the cumulative probability passes this.
+  Tensor draws;
 };
 
 // Element i of a vector is rounded by random_bits(key, first + i), so the pieces that it is cut into change nothing.

@@ -37,7 +37,7 @@ void CheckpointWriter::finish(const CheckpointRecord& record, std::span<const St
 
 CheckpointReader::CheckpointReader(const fs::path& folder, const Architecture& model, OptimizerKind optimizer,
                                    ModelSource* base, uint64_t seed)
-    : folder_(folder), record_(read_record(folder)), source_(folder) {
+    : folder_(folder), record_(read_record(folder)), source_(folder), saved_model_(model) {
   const Checksums checksums = read_checksums(folder);
   const std::string weights_file = weights_file_of(model);
   for (const std::string& name : {std::string(kMetricsFile), std::string(kOptimizerFile), weights_file}) {
@@ -53,12 +53,18 @@ CheckpointReader::CheckpointReader(const fs::path& folder, const Architecture& m
   }
   if (model.has_adapters()) {
     adapter_.emplace(folder);
-    if (adapter_->lora.modules != model.lora.modules || adapter_->lora.rank != model.lora.rank) {
+    if (adapter_->lora.modules != model.lora.modules || adapter_->lora.rank != model.lora.rank ||
+        adapter_->lora.tokens != model.lora.tokens) {
       throw InputError("{}: holds other adapters than this run trains; restore the original lora.init",
                        folder.string());
     }
   }
-  weights_.emplace(model, adapter_ ? base : &source_, adapter_ ? &*adapter_ : nullptr, seed);
+  // A checkpoint of every weight has the rows of new tokens too.
+  if (!adapter_) {
+    saved_model_.spec.new_tokens.clear();
+    saved_model_.spec.new_rows = 0;
+  }
+  weights_.emplace(saved_model_, adapter_ ? base : &source_, adapter_ ? &*adapter_ : nullptr, seed);
   optimizer_.emplace(folder, model, optimizer);
 }
 

@@ -49,6 +49,7 @@ class CheckpointReader {
   CheckpointRecord record_;
   std::vector<StepMetrics> steps_;
   ModelSource source_;
+  Architecture saved_model_;
   std::optional<Adapter> adapter_;
   std::optional<InitialWeights> weights_;
   std::optional<OptimizerReader> optimizer_;

@@ -80,19 +80,35 @@ void CheckpointFolder::clear_leftovers() const {
   }
 }
 
-void CheckpointFolder::prune(int64_t step, int64_t keep, int64_t started) const {
+void CheckpointFolder::prune(int64_t step, int64_t keep, int64_t started, int64_t best) const {
   for (const int64_t older : steps()) {
     const fs::path folder = path_of(older);
     if (older > step || belongs_to_result(older) || fs::is_symlink(folder)) continue;
     try {
       const CheckpointRecord record = read_record(folder);
       if (record.started != started || record.loop.step != older) continue;
-      if (keep-- <= 0) remove_listed(folder, read_checksums(folder));
+      if (keep-- <= 0 && older != best) remove_listed(folder, read_checksums(folder));
     } catch (const Damaged&) {
       set_aside(folder, "is damaged", kDamaged);
     } catch (const std::exception&) {
       log::warning("{}. That checkpoint stays for now", current_error().what());
     }
+  }
+}
+
+void CheckpointFolder::clear() const {
+  clear_leftovers();
+  std::vector<int64_t> all = steps();
+  // If this is cut short, what is left is still the newest.
+  std::ranges::reverse(all);
+  for (const int64_t step : all) {
+    const fs::path folder = path_of(step);
+    try {
+      if (!fs::is_symlink(folder)) remove_listed(folder, read_checksums(folder));
+    } catch (const Damaged&) {
+      set_aside(folder, "is damaged", kDamaged);
+    }
+    if (is_taken(folder)) set_aside(folder, "holds what the earlier run did not write there");
   }
 }
 

@@ -23,8 +23,10 @@ class CheckpointFolder {
   // Removes unfinished checkpoints, and those of weights that diverged.
   void clear_leftovers() const;
   // Removes all but the newest `keep` of those up to `step` that the run which `started` then wrote. That of an earlier
-  // result stays for as long as the result does.
-  void prune(int64_t step, int64_t keep, int64_t started) const;
+  // result stays for as long as the result does, and that of step `best` stays too.
+  void prune(int64_t step, int64_t keep, int64_t started, int64_t best) const;
+  // Removes them all.
+  void clear() const;
   // Keeps its files for now, but no run will resume from it.
   void mark_diverged(int64_t step) const;
 

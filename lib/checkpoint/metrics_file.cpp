@@ -16,7 +16,8 @@ Json to_json(const StepMetrics& metrics) {
             {"grad_norm", if_trained(metrics.gradient_norm)},
             {"learning_rate", metrics.learning_rate},
             {"tokens", metrics.tokens},
-            {"seconds", metrics.seconds}};
+            {"seconds", metrics.seconds},
+            {"all_tokens", metrics.all_tokens}};
   if (metrics.loss_scale) {
     line["loss_scale"] = *metrics.loss_scale;
     line["retries"] = metrics.retries;
@@ -31,7 +32,9 @@ StepMetrics from_json(const JsonNode& line) {
     return value ? std::optional(value->number()) : std::nullopt;
   };
   const std::optional<JsonNode> retries = line.find("retries");
-  if (line.at("tokens").count() > INT32_MAX) line.fail("has more tokens than a step can");
+  // Earlier releases counted only the targets.
+  const int64_t all_tokens = line.find("all_tokens").value_or(line.at("tokens")).count();
+  if (std::max(all_tokens, line.at("tokens").count()) > INT32_MAX) line.fail("has more tokens than a step can");
   return {.step = line.at("step").count(),
           .tokens = line.at("tokens").count(),
           .loss = number("loss").value_or(0),
@@ -40,7 +43,8 @@ StepMetrics from_json(const JsonNode& line) {
           .seconds = line.at("seconds").number(),
           .loss_scale = number("loss_scale"),
           .retries = retries ? static_cast<int>(std::min<int64_t>(retries->count(), INT32_MAX)) : 0,
-          .eval_loss = number("eval_loss")};
+          .eval_loss = number("eval_loss"),
+          .all_tokens = all_tokens};
 }
 
 }  // namespace

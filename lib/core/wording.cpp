@@ -53,6 +53,12 @@ std::string format_duration(double seconds) {
   return fmt::format("{}s", whole);
 }
 
+bool is_close(std::string_view word, std::string_view other) {
+  const size_t shorter = std::min(word.size(), other.size());
+  const bool holds_it = shorter >= 4 && (word.find(other) != word.npos || other.find(word) != other.npos);
+  return holds_it || edit_distance(word, other) <= std::max<size_t>(1, (shorter + 2) / 3);
+}
+
 std::string nearest_word(std::string_view word, const std::vector<std::string>& candidates) {
   return *std::min_element(candidates.begin(), candidates.end(), [&](const std::string& a, const std::string& b) {
     return edit_distance(word, a) < edit_distance(word, b);

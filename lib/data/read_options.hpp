@@ -28,6 +28,8 @@ struct ReadOptions {
   int threads = 0;            // 0 for every core
   int64_t model_length = 0;   // the longest row that the model has learned from
   Columns columns;
+  // For generating: each record gives one row, which is its prompt and then, as the targets, its last answer.
+  bool as_questions = false;
 
   int64_t longest_window() const { return window_length > 0 ? window_length : sequence_length; }
   // For a first reading, which learns how long the rows are.

@@ -1,5 +1,7 @@
 #include "devices/choice.hpp"
 
+#include <filesystem>
+
 #include "backend/cuda_module.hpp"
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -36,7 +38,9 @@ std::vector<ChosenDevice> choose_devices(const DeviceRequest& request) {
     if (request.kind != DeviceKind::cpu) visible = cuda_module().devices();
   } catch (const InputError& error) {
     if (request.kind == DeviceKind::cuda) throw;
-    log::info("Using the CPU, because {}.", error.what());
+    // Short work needs no notice, unless there is a card that cannot be used.
+    if (request.is_long_work || std::filesystem::exists("/dev/nvidiactl"))
+      log::info("Using the CPU, because {}.", error.what());
   }
   if (visible.empty()) return {{cpu::describe(request.threads)}};
   return choose_gpus(visible, request);

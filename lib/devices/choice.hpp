@@ -16,6 +16,7 @@ struct DeviceRequest {
   int gpu_count = 0;               // the first this many; 0 means all
   std::vector<int> gpu_indices;    // or these
   int threads = 0;                 // 0 means one for each core
+  bool is_long_work = false;       // then falling back to the CPU is worth a notice
 };
 
 struct ChosenDevice {

@@ -90,6 +90,19 @@ void MergedWeights::add_change(Tensor rows, int64_t first_row, Factors& factors)
                    adapter_->source.name());
 }
 
+void MergedWeights::replace_trained_rows(const std::string& name, int64_t first_row, int64_t cols,
+                                         std::span<float> rows) {
+  if (adapter_ == nullptr || !name.ends_with(kWeight)) return;
+  const std::string module = name.substr(0, name.size() - kWeight.size());
+  if (!adapter_->token_modules.contains(module)) return;
+  const std::vector<TokenId>& tokens = adapter_->lora.tokens;
+  for (int64_t index = 0; index < std::ssize(tokens); ++index) {
+    const int64_t at = (tokens[index] - first_row) * cols;
+    if (at >= 0 && at < std::ssize(rows))
+      read_finite(*adapter_->weights, token_rows_name(module), index * cols, rows.subspan(at, cols));
+  }
+}
+
 void MergedWeights::read(const std::string& name, int64_t rows_together, const Take& take) {
   const std::vector<int64_t>& shape = model_.shapes.at(name);
   const int64_t cols = count_elements({{name, shape}}) / shape[0];
@@ -104,6 +117,7 @@ void MergedWeights::read(const std::string& name, int64_t rows_together, const T
     read_finite(*base_, name, first * cols, piece);
     if (in_nf4_.contains(name)) pass_through_nf4(piece);
     if (factors) add_change(Tensor::dense(piece.data(), DType::f32, rows, cols), first, *factors);
+    replace_trained_rows(name, first, cols, piece);
     take(first * cols, piece);
     elements_read_ += rows * cols;
     log::progress(fmt::format("exporting: {}%", 100 * elements_read_ / elements_));

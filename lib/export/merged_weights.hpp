@@ -36,6 +36,7 @@ class MergedWeights {
 
   std::optional<Factors> read_factors(const std::string& name);
   void add_change(Tensor rows, int64_t first_row, Factors& factors);
+  void replace_trained_rows(const std::string& name, int64_t first_row, int64_t cols, std::span<float> rows);
   void pass_through_nf4(std::vector<float>& values);
 
   Adapter* adapter_;

@@ -1,1 +1,1 @@
-finetune_layer(generate PUBLIC finetune_model)
+finetune_layer(generate PUBLIC finetune_model finetune_data)

@@ -45,6 +45,10 @@ std::string Conversation::prompt() const {
   return template_.render(messages(turns_), /*add_generation_prompt=*/true, Json());
 }
 
+std::string Conversation::prompt_for(const std::string& message) const {
+  return template_.render(messages({message}), /*add_generation_prompt=*/true, Json());
+}
+
 bool Conversation::forget_oldest_exchange() {
   if (turns_.size() < 3) return false;
   turns_.erase(turns_.begin(), turns_.begin() + 2);

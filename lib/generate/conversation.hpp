@@ -21,6 +21,8 @@ class Conversation {
   // Forgets the oldest question and its answer. False if only the newest question is left.
   bool forget_oldest_exchange();
   std::string prompt() const;
+  // That of a chat with this message alone.
+  std::string prompt_for(const std::string& message) const;
 
   // What the template ends a turn with. A base model's config may not list these among its end tokens, `known`.
   struct Stops {

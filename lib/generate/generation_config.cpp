@@ -25,24 +25,27 @@ double number_in(const ModelConfig& config, const std::string& key, double fallb
   return value->get<double>();
 }
 
-SamplingOptions settle_sampling(const ModelConfig& config, const GenerationFlags& flags) {
-  SamplingOptions sampling;
+Sampling settle_sampling(const ModelConfig& config, const GenerationFlags& flags) {
   const auto chooses = [&](const GenerationKey& key) { return key.use == KeyUse::choosing && config.has(key.name); };
+  GenerationFlags own{.temperature = 0.8, .top_k = 0, .top_p = 1, .min_p = 0, .repetition_penalty = 1};
   // Once a model says anything about choosing tokens, what it leaves unsaid is transformers' default and not ours.
   if (std::ranges::any_of(kGenerationKeys, chooses)) {
     const bool samples = config.flag("do_sample", false) || flags.top_k || flags.top_p || flags.min_p;
-    sampling = {.temperature = samples ? number_in(config, "temperature", 1, 1e9) : 0,
-                // Files written for vLLM turn it off with -1.
-                .top_k = config.has("top_k") && *config.find("top_k") == -1 ? 0 : count_in(config, "top_k", 50),
-                .top_p = number_in(config, "top_p", 1, 1),
-                .min_p = number_in(config, "min_p", 0, 1),
-                .repetition_penalty = config.positive("repetition_penalty", 1)};
+    own = {.temperature = samples ? number_in(config, "temperature", 1, 1e9) : 0,
+           // Files written for vLLM turn it off with -1.
+           .top_k = config.has("top_k") && *config.find("top_k") == -1 ? 0 : count_in(config, "top_k", 50),
+           .top_p = number_in(config, "top_p", 1, 1),
+           .min_p = number_in(config, "min_p", 0, 1),
+           .repetition_penalty = config.positive("repetition_penalty", 1)};
   }
-  return {.temperature = flags.temperature.value_or(sampling.temperature),
-          .top_k = flags.top_k.value_or(sampling.top_k),
-          .top_p = flags.top_p.value_or(sampling.top_p),
-          .min_p = flags.min_p.value_or(sampling.min_p),
-          .repetition_penalty = flags.repetition_penalty.value_or(sampling.repetition_penalty)};
+  const auto settled = [&](std::optional<double> GenerationFlags::*field) {
+    return static_cast<float>((flags.*field).value_or(*(own.*field)));
+  };
+  return {.repetition_penalty = settled(&GenerationFlags::repetition_penalty),
+          .temperature = settled(&GenerationFlags::temperature),
+          .top_k = static_cast<int32_t>(std::min<int64_t>(flags.top_k.value_or(*own.top_k), INT32_MAX)),
+          .top_p = settled(&GenerationFlags::top_p),
+          .min_p = settled(&GenerationFlags::min_p)};
 }
 
 TokenBans read_bans(const ModelConfig& config) {

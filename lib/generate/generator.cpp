@@ -1,78 +1,72 @@
 #include "generate/generator.hpp"
 
-#include <algorithm>
 #include <chrono>
-
-#include "generate/stop_filter.hpp"
-#include "unicode/utf8.hpp"
+#include <map>
 
 namespace finetune {
+namespace {
 
-Generator::Generator(Model model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer,
-                     GenerationOptions options)
-    : model_(std::move(model)),
-      vocab_size_(spec.vocab_size),
-      window_(window),
-      coded_(spec.control_codes),
-      tokenizer_(tokenizer),
-      options_(std::move(options)) {
-  if (!coded_) return;
-  // As in CTRL's own script: new lines may repeat, and the unknown token is never written.
-  if (const auto newline = tokenizer.encode("\n"); newline.size() == 1) options_.sampling.unpenalised = newline.front();
-  options_.sampling.banned = tokenizer.unknown_token();
-}
+using Clock = std::chrono::steady_clock;
 
-TokenId Generator::next_token(const std::vector<TokenId>& text, const TokenPenalties& penalties, Sampler& sampler,
-                              Generation& result) {
-  // The last token is always run, because its logits are not cached.
-  const auto known = std::mismatch(text.begin(), text.end() - 1, cached_.begin(), cached_.end()).first - text.begin();
-  cached_ = text;
-  const std::span<const TokenId> fresh = std::span(text).subspan(static_cast<size_t>(known));
-  if (const auto* greedy = std::get_if<GreedyContinuation>(&model_)) return (*greedy)(known, fresh, penalties);
-  std::vector<float> logits = std::get<Continuation>(model_)(known, fresh);
-  if (options_.keep_logits) result.logits.push_back(logits);
-  return sampler.choose(std::move(logits), penalties);
-}
-
-void Generator::keep_latest(std::vector<TokenId>& text, int64_t count) const {
-  const int64_t pinned = coded_ ? 1 : 0;
-  text.erase(text.begin() + pinned, text.end() - (count - pinned));
-}
-
-Generation Generator::generate(std::vector<TokenId> text, const std::function<bool(std::string_view)>& stream) {
-  const auto start = std::chrono::steady_clock::now();
-  Sampler sampler(options_.sampling);
-  // The next prompt draws other numbers.
-  ++options_.sampling.seed;
-  for (const TokenId id : text) sampler.observe(id);
-  std::vector<TokenId> whole = text;
-  if (std::ssize(text) > window_) keep_latest(text, window_);
-
-  Generation result;
-  Utf8Stream characters;
-  StopFilter filter(options_.stops);
-  const auto emit = [&](const std::string& piece) {
-    result.text += piece;
-    return stream(piece);
-  };
-  while (std::ssize(result.ids) < options_.max_new_tokens && std::ssize(whole) < options_.max_length &&
-         !filter.stopped()) {
-    const TokenPenalties penalties =
-        sampler.penalties(options_.bans.after(whole, std::ssize(result.ids), options_.end_tokens), vocab_size_);
-    const TokenId id = result.ids.emplace_back(next_token(text, penalties, sampler, result));
-    if (std::count(options_.end_tokens.begin(), options_.end_tokens.end(), id) > 0) break;
-    if (!emit(filter.push(characters.push(tokenizer_.decode({&id, 1}, text.back()))))) break;
-    sampler.observe(id);
-    whole.push_back(id);
-    text.push_back(id);
-    // Dropping a token renumbers all the others, which voids the cache. CTRL's own script does that for every token.
-    // For other models we drop half a window at a time, so that generating stays quick.
-    if (std::ssize(text) > window_) keep_latest(text, coded_ ? window_ : ceil_div(window_, 2));
-  }
-  emit(filter.push(characters.finish()));
-  emit(filter.finish());
-  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+Generation result_of(Draft& draft, Clock::time_point start) {
+  Generation result = draft.take_result();
+  result.seconds = std::chrono::duration<double>(Clock::now() - start).count();
   return result;
+}
+
+}  // namespace
+
+Generator::Generator(Decoder& decoder, const ModelSpec& spec, const Tokenizer& tokenizer, GenerationOptions options)
+    : decoder_(decoder), spec_(spec), tokenizer_(tokenizer), options_(std::move(options)) {
+  if (!spec.control_codes) return;
+  // As in CTRL's own script: new lines may repeat, and the unknown token is never written.
+  if (const auto newline = tokenizer.encode("\n"); newline.size() == 1) options_.unpenalised = newline.front();
+  if (const auto unknown = tokenizer.unknown_token()) options_.bans.always.push_back(*unknown);
+}
+
+Generation Generator::generate(std::vector<TokenId> prompt, const std::function<bool(std::string_view)>& stream) {
+  const Clock::time_point start = Clock::now();
+  Draft draft(std::move(prompt), prompts_++, spec_, decoder_.capacity(), tokenizer_, options_);
+  for (bool wanted = true; wanted && !draft.is_done();) {
+    const Continuation request = draft.request(0);
+    wanted =
+        stream(draft.add(std::move(decoder_.step({&request, 1}, options_.sampling, options_.keep_logits).front())));
+  }
+  stream(draft.finish());
+  return result_of(draft, start);
+}
+
+void Generator::generate_all(int64_t count, const std::function<std::vector<TokenId>(int64_t)>& prompt_at,
+                             const std::function<void(int64_t, Generation)>& take) {
+  struct Occupant {
+    Draft draft;
+    int64_t index;
+    Clock::time_point start;
+  };
+  std::vector<std::optional<Occupant>> slots(static_cast<size_t>(decoder_.slots()));
+  std::map<int64_t, Generation> waiting;
+  for (int64_t started = 0, taken = 0; taken < count;) {
+    std::vector<Continuation> requests;
+    for (int64_t slot = 0; slot < decoder_.slots(); ++slot) {
+      std::optional<Occupant>& occupant = slots[slot];
+      while (occupant ? occupant->draft.is_done() : started < count) {
+        if (occupant) {
+          occupant->draft.finish();
+          waiting[occupant->index] = result_of(occupant->draft, occupant->start);
+          occupant.reset();
+          continue;
+        }
+        occupant.emplace(Occupant{
+            {prompt_at(started), prompts_++, spec_, decoder_.capacity(), tokenizer_, options_}, started, Clock::now()});
+        ++started;
+      }
+      if (occupant) requests.push_back(occupant->draft.request(slot));
+    }
+    for (; waiting.contains(taken); ++taken) take(taken, std::move(waiting.extract(taken).mapped()));
+    if (requests.empty()) continue;
+    std::vector<Decoded> results = decoder_.step(requests, options_.sampling, options_.keep_logits);
+    for (size_t i = 0; i < results.size(); ++i) slots[requests[i].slot]->draft.add(std::move(results[i]));
+  }
 }
 
 }  // namespace finetune

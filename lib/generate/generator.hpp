@@ -1,56 +1,31 @@
-// Continues a prompt, a token at a time.
+// Continues prompts, one at a time or many at once.
 #pragma once
 
 #include <functional>
-#include <variant>
 
-#include "generate/sampler.hpp"
-#include "generate/token_bans.hpp"
-#include "model/spec.hpp"
+#include "generate/draft.hpp"
 
 namespace finetune {
 
-struct GenerationOptions {
-  int64_t max_new_tokens = 0;
-  int64_t max_length = INT64_MAX;  // with the prompt
-  SamplingOptions sampling;
-  TokenBans bans;
-  std::vector<std::string> stops;
-  std::vector<TokenId> end_tokens;
-  bool keep_logits = false;
-};
-
-struct Generation {
-  std::string text;  // without the end token or the stop string
-  std::vector<TokenId> ids;
-  std::vector<std::vector<float>> logits;
-  double seconds = 0;
-};
-
-// Keeps the model's cache between prompts, so a conversation's earlier turns are not computed again.
+// Prompts are numbered in the order in which they come, through all calls.
 class Generator {
  public:
-  // A GreedyContinuation takes no notice of the temperature, and gives no logits to keep.
-  using Model = std::variant<Continuation, GreedyContinuation>;
-
-  // `window` is the most tokens that the model sees at once, and can cache.
-  Generator(Model model, const ModelSpec& spec, int64_t window, const Tokenizer& tokenizer, GenerationOptions options);
+  // The references must outlive this.
+  Generator(Decoder& decoder, const ModelSpec& spec, const Tokenizer& tokenizer, GenerationOptions options);
 
   // `stream` gets the text as it comes, once for each token, and returns false to end it.
-  Generation generate(std::vector<TokenId> text, const std::function<bool(std::string_view)>& stream);
+  Generation generate(std::vector<TokenId> prompt, const std::function<bool(std::string_view)>& stream);
+
+  // Keeps every slot of the decoder busy with one of `count` prompts. `take` gets the results in their order.
+  void generate_all(int64_t count, const std::function<std::vector<TokenId>(int64_t index)>& prompt_at,
+                    const std::function<void(int64_t index, Generation)>& take);
 
  private:
-  TokenId next_token(const std::vector<TokenId>& text, const TokenPenalties& penalties, Sampler& sampler,
-                     Generation& result);
-  void keep_latest(std::vector<TokenId>& text, int64_t count) const;
-
-  Model model_;
-  int64_t vocab_size_;
-  int64_t window_;
-  bool coded_;  // a text's first token is a control code, and stays in the window
+  Decoder& decoder_;
+  const ModelSpec& spec_;
   const Tokenizer& tokenizer_;
   GenerationOptions options_;
-  std::vector<TokenId> cached_;
+  int64_t prompts_ = 0;
 };
 
 }  // namespace finetune

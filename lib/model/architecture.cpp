@@ -88,6 +88,25 @@ std::vector<VocabularySlice> declare_head(LayerBuilder& builder, Architecture& m
   return slices;
 }
 
+EmbeddingTable declare_trained_tokens(LayerBuilder& builder, Architecture& model, const std::string& module) {
+  const std::vector<TokenId>& tokens = model.lora.tokens;
+  const int64_t width = model.spec.hidden_size;
+  const TensorPart part{.name = token_rows_name(module),
+                        .count = std::ssize(tokens) * width,
+                        .fill = Fill::normal,
+                        .spread = model.spec.init_std};
+  model.adapter_shapes[part.name] = {std::ssize(tokens), width};
+  model.token_tables[part.name] = module + ".weight";
+  const Parameter all = builder.place(model.adapters, {part}, std::ssize(tokens), width);
+  EmbeddingTable runs;
+  for (int64_t first = 0, count = 0; first < all.rows; first += count) {
+    for (count = 1; first + count < all.rows && tokens[first + count] == tokens[first] + count;) ++count;
+    runs.push_back(
+        {tokens[first], {.inputs = width, .outputs = count, .weights = {{all.slice_rows(first, count), 0, count}}}});
+  }
+  return runs;
+}
+
 }  // namespace
 
 Architecture::Architecture(ModelSpec model_spec, int64_t length, LoraSpec lora_spec)
@@ -101,6 +120,11 @@ Architecture::Architecture(ModelSpec model_spec, int64_t length, LoraSpec lora_s
   for (int64_t index = 0; index < spec.num_layers(); ++index) blocks.emplace_back(builder, index);
   final_norm = builder.norm(spec.names.base + spec.names.final_norm.hf, spec.hidden_size, spec.final_norm);
   head = declare_head(builder, *this);
+  if (lora.tokens.empty()) return;
+  trained_embedding = declare_trained_tokens(builder, *this, spec.names.base + spec.names.embedding.hf);
+  if (spec.tied_head) trained_head = trained_embedding;
+  if (!spec.tied_head && lora.head_tokens) trained_head = declare_trained_tokens(builder, *this, spec.names.head.hf);
+  for (VocabularySlice& run : trained_head) run.table.scale = spec.logit_scale;
 }
 
 }  // namespace finetune

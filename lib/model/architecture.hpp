@@ -41,6 +41,10 @@ struct Architecture : ParameterLayout {
   std::vector<Block> blocks;
   NormLayer final_norm;
   std::vector<VocabularySlice> head;  // shares the embedding's groups when tied
+  // An adapter's own rows for some tokens, which replace those of the two above. A slice is a run of neighbouring ids.
+  EmbeddingTable trained_embedding;
+  EmbeddingTable trained_head;
+  std::map<std::string, std::string> token_tables;  // the model's tensor that each of the adapter's has rows of
 };
 
 }  // namespace finetune

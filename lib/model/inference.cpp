@@ -67,9 +67,7 @@ InferencePlan measure(const DeviceInfo& device, const Architecture& model, const
   DryRunBackend dry_run(device);
   InferenceModel run(dry_run, model, shape, layout, {DryRunBackend::kUnlimited, DryRunBackend::kUnlimited});
   if (shape.scored_tokens > 0) run.loss_sum(TokenBatch::largest(1, shape.scored_tokens));
-  // Every chunk of a long text takes the same room.
-  if (shape.cached_tokens > 0)
-    run.continuation()(0, std::vector<TokenId>(static_cast<size_t>(std::min(shape.cached_tokens, kTokensAtOnce))));
+  if (shape.cached_tokens > 0) run.decoder().take_largest_step();
   return {layout, run.peaks()};
 }
 
@@ -84,6 +82,20 @@ std::optional<InferencePlan> plan_for(const DeviceInfo& device, const ArenaSizes
     if (const InferencePlan plan = measure(device, model, shape, {groups, lean}); plan.fits(room)) return plan;
   }
   return std::nullopt;
+}
+
+// The most that leave the model on the device as it is for one text. If it streams, the cache may take a quarter.
+int64_t slots_that_fit(const DeviceInfo& device, const ArenaSizes& room, const Architecture& model,
+                       InferenceShape shape) {
+  const int64_t wanted = shape.slots;
+  const auto bytes_with = [&](int64_t slots) {
+    shape.slots = slots;
+    return measure(device, model, shape, {}).sizes.device;
+  };
+  const int64_t alone = bytes_with(1);
+  const int64_t spare = alone <= room.device ? room.device - alone : room.device / 4;
+  if (bytes_with(wanted) - alone <= spare) return wanted;
+  return least_where(2, wanted, [&](int64_t slots) { return bytes_with(slots) - alone > spare; }) - 1;
 }
 
 // May put `chosen`, and `model` with it, in NF4.
@@ -119,8 +131,9 @@ InferenceModel::InferenceModel(Backend& device, Architecture model, const Infere
       groups_(hold_groups(rank_, model_, shape, layout.offloaded_groups)),
       weights_(rank_, model_, addresses_of(groups_), layout.lean ? 1 : 2),
       pass_{device, arena_, host_arena_, *this, shape.precision},
-      transformer_(pass_, model_, kTokensAtOnce, layout.lean ? kTokensAtOnce : 0),
-      cache_(pass_, model_, shape.cached_tokens) {}
+      transformer_(pass_, model_, kTokensAtOnce, layout.lean ? kTokensAtOnce : 0) {
+  if (shape.cached_tokens > 0) decoder_.emplace(pass_, model_, transformer_, shape.slots, shape.cached_tokens);
+}
 
 int64_t InferenceModel::planned_bytes(const DeviceInfo& device, const Architecture& model,
                                       const InferenceShape& shape) {
@@ -133,13 +146,23 @@ std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, const Aren
   // First by what the config claims, so that nothing is fetched in vain.
   Architecture model(chosen.spec, length, chosen.lora);
   shape.stored = model.spec.declared_dtype;
+  const int64_t wanted_slots = std::exchange(shape.slots, 1);
   plan_or_throw(device.info(), room, chosen, model, shape, length);
   if (chosen.fetch_weights()) model = Architecture(chosen.spec, length, chosen.lora);
   InitialWeights initial = weights != nullptr
                                ? InitialWeights(model, *weights)
                                : InitialWeights(model, &chosen.source, chosen.adapter ? &*chosen.adapter : nullptr);
   shape.stored = stored_dtype(model, initial);
-  const auto [layout, sizes] = plan_or_throw(device.info(), room, chosen, model, shape, length);
+  InferencePlan plan = plan_or_throw(device.info(), room, chosen, model, shape, length);
+  InferenceShape batched = shape;
+  for (batched.slots = wanted_slots; batched.slots > 1; batched.slots /= 2) {
+    batched.slots = slots_that_fit(device.info(), room, model, batched);
+    if (const std::optional<InferencePlan> wider = plan_for(device.info(), room, model, batched)) {
+      std::tie(shape, plan) = std::pair(batched, *wider);
+      break;
+    }
+  }
+  const auto& [layout, sizes] = plan;
   if (sizes.host > 0) {
     log::info("{} of the weights do not fit on the {}, and stream from host RAM, which is slower",
               format_bytes(sizes.host), device.info().name);
@@ -162,17 +185,6 @@ double InferenceModel::loss_sum(const TokenBatch& batch) {
   transformer_.add_stream_sums(sums, batch);
   throw RunError("the loss is not finite, because {} overflows; use bf16 or fp32 precision",
                  transformer_.first_overflow(sums));
-}
-
-Continuation InferenceModel::continuation() {
-  return [this](int64_t kept, std::span<const TokenId> ids) {
-    std::vector<float> logits(static_cast<size_t>(model_.spec.vocab_size));
-    transformer_.extend(cache_, kept, ids, [&](Tensor on_device) {
-      pass_.device.download(logits.data(), on_device);
-      return all_finite(logits.data(), std::ssize(logits));
-    });
-    return logits;
-  };
 }
 
 }  // namespace finetune

@@ -1,9 +1,8 @@
 // A model with frozen weights, for scoring and generating on one device. What does not fit there streams from host RAM.
 #pragma once
 
-#include "model/continuation.hpp"
+#include "model/decoder.hpp"
 #include "model/store/weight_prefetcher.hpp"
-#include "model/transformer.hpp"
 #include "model/weights/chosen_model.hpp"
 #include "model/weights/initial_weights.hpp"
 
@@ -14,6 +13,7 @@ struct InferenceShape {
   int64_t scored_tokens = 0;    // the most in one call of `loss_sum`
   int64_t cached_tokens = 0;    // the longest text that is generated
   std::optional<DType> stored;  // the dtype of the matrices in the model's files, if they share one
+  int64_t slots = 1;            // the most texts that are generated at once; `load` may take fewer
 };
 
 // None of these changes a result beyond rounding.
@@ -38,7 +38,8 @@ class InferenceModel final : private Parameters {
 
   // A loss that is not finite is a RunError.
   double loss_sum(const TokenBatch& batch);
-  Continuation continuation();
+  // Needs `cached_tokens`.
+  Decoder& decoder() { return *decoder_; }
 
   ArenaSizes peaks() const { return {arena_.peak().total(), host_arena_.peak().total()}; }
 
@@ -59,7 +60,7 @@ class InferenceModel final : private Parameters {
   WeightPrefetcher weights_;
   Pass pass_;
   Transformer transformer_;
-  KvCache cache_;
+  std::optional<Decoder> decoder_;
 };
 
 }  // namespace finetune

@@ -11,6 +11,17 @@ std::optional<RopeSpec> ModelSpec::rope() const {
   return std::nullopt;
 }
 
+void ModelSpec::add_token(TokenId id) {
+  const int64_t growth = std::max<int64_t>(id + 1 - vocab_size, 0);
+  if (growth > 0 && (per_layer_size > 0 || head_bias)) {
+    throw InputError("{}'s vocabulary of {} tokens cannot grow; use tokens that it reserves instead", family,
+                     vocab_size);
+  }
+  vocab_size += growth;
+  new_rows += growth;
+  new_tokens.push_back(id);
+}
+
 void check_runs_on(const ModelSpec& spec, const DeviceInfo& device) {
   for (const LayerSpec& layer : spec.layers) {
     const int64_t size = layer.attention.head_size;

@@ -190,6 +190,11 @@ struct ModelSpec {
   std::vector<TokenId> end_tokens;       // from generation_config.json too
   std::optional<TokenId> padding_token;  // its embedding gets no gradient from the input side
 
+  // The tokens that were added to the model's files, whose rows of the embedding and the head start at the mean.
+  std::vector<TokenId> new_tokens = {};
+  int64_t new_rows = 0;  // how many of `vocab_size` those files lack
+
+  void add_token(TokenId id);
   int64_t num_layers() const { return std::ssize(layers); }
   // That of the first layer that has any.
   std::optional<RopeSpec> rope() const;
@@ -197,6 +202,7 @@ struct ModelSpec {
   // Such as "model.layers.3".
   std::string block_name(int64_t index) const { return names.base + names.block + std::to_string(index); }
   std::string embedding_name() const { return names.base + names.embedding.hf + ".weight"; }
+  std::string head_name() const { return names.head.hf + ".weight"; }
   // Its dtype is taken as the model's.
   std::string typical_matrix() const { return block_name(0) + "." + names.feed_forward.inputs.back().hf + ".weight"; }
   int64_t default_length() const { return std::min<int64_t>(trained_length, 1024); }

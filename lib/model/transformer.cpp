@@ -30,20 +30,11 @@ struct Transformer::Training {
   }
 };
 
-KvCache::KvCache(const Pass& pass, const Architecture& model, int64_t capacity) {
+KvCache::KvCache(const Pass& pass, const Architecture& model, int64_t slots, int64_t capacity) {
   for (const Block& block : model.blocks) {
-    blocks.push_back(block.mixer.sublayer->take_cache(pass, capacity));
-    states.push_back(capacity > 0 ? block.mixer.sublayer->take_state(pass) : Tensor{});
-  }
-}
-
-void KvCache::rewind(Backend& device, int64_t kept) {
-  if (kept == length && kept > 0) return;
-  length = kept;
-  for (const Tensor& state : states) {
-    if (!state) continue;
-    device.zero(state);
-    length = 0;
+    const Sublayer& mixer = *block.mixer.sublayer;
+    blocks.push_back(mixer.take_cache(pass, slots * capacity));
+    states.push_back(mixer.state_size() > 0 ? pass.floats(slots, mixer.state_size()) : Tensor{});
   }
 }
 
@@ -70,7 +61,7 @@ Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, con
     LayerInputs inputs = sides.inputs_of(index);
     const int64_t owner = model_.spec.layers[index].attention.kv_source.value_or(index);
     if (cache != nullptr) {
-      inputs.cache = cache->blocks[owner].slice_rows(0, cache->length);
+      inputs.cache = cache->blocks[owner];
       inputs.state = cache->states[index];
     }
     run_block(index, inputs, x, x);
@@ -195,7 +186,6 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
     train_from(0, x, training);
   }
   training.sides->backward(training.gradient.stream);
-  pass_.parameters.gradient_ready(model_.has_adapters() ? model_.adapters : model_.vectors);
   embed_backward(pass_, model_, tokens, training.dropout(0), training.gradient.stream);
 }
 
@@ -216,42 +206,8 @@ std::string Transformer::first_overflow(Tensor sums) const {
   return spec.names.head.hf;
 }
 
-void Transformer::extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const {
-  // LongRoPE turns every key differently once the text is long.
-  const std::optional<RopeSpec> rope = model_.spec.rope();
-  const bool stale = rope && rope->is_long(std::ssize(cache.text)) != rope->is_long(kept + std::ssize(ids));
-  cache.text.resize(static_cast<size_t>(kept));
-  cache.text.insert(cache.text.end(), ids.begin(), ids.end());
-  cache.rewind(pass_.device, stale ? 0 : kept);
-  const Arena::Scope scope(pass_.arena);
-  const Tensor sums = take_stream_sums();
-  while (cache.length < std::ssize(cache.text)) {
-    const int64_t start = cache.length;
-    {
-      const Arena::Scope first_try(pass_.arena);
-      const Tensor last = append_chunk(cache, /*head_slices=*/1);
-      if (read(head_logits(pass_, model_, last).slice_cols(0, model_.spec.vocab_size))) continue;
-    }
-    cache.text.resize(static_cast<size_t>(cache.length));
-    for (cache.rewind(pass_.device, start); cache.length < std::ssize(cache.text);) {
-      const Arena::Scope second_try(pass_.arena);
-      append_chunk(cache, /*head_slices=*/0, sums);
-    }
-    throw RunError("the model's output is not finite, because {} overflows; use bf16 or fp32 precision",
-                   first_overflow(sums));
-  }
-}
-
-// Runs the next tokens of the cache's text, and returns the residual stream of the last.
-Tensor Transformer::append_chunk(KvCache& cache, int64_t head_slices, Tensor sums) const {
-  const int64_t count = std::min(kTokensAtOnce, std::ssize(cache.text) - cache.length);
-  TokenBatch batch;
-  batch.add_row(std::span(cache.text).subspan(static_cast<size_t>(cache.length), static_cast<size_t>(count)), {}, 0);
-  for (int32_t& position : batch.positions) position += narrow<int32_t>(cache.length);
-  batch.text_length = std::ssize(cache.text);
-  cache.length += count;
-  const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  return forward(tokens, head_slices, &cache, sums).slice_rows(count - 1, 1);
+Tensor Transformer::extend(const KvCache& cache, const TokenBatch& batch, int64_t head_slices, Tensor sums) const {
+  return forward(DeviceTokens(pass_, model_.spec, batch, /*for_backward=*/false), head_slices, &cache, sums);
 }
 
 }  // namespace finetune

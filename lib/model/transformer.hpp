@@ -27,17 +27,12 @@ struct BackwardOptions {
   int64_t offloaded_inputs = 0;   // of those, the first this many keep it in host RAM; the last of them never does
 };
 
-// What each block's mixer keeps of the tokens so far.
+// What each block's mixer keeps of several texts, each in a slot.
 struct KvCache {
-  KvCache(const Pass& pass, const Architecture& model, int64_t capacity);
+  KvCache(const Pass& pass, const Architecture& model, int64_t slots, int64_t capacity);
 
-  // Goes back to the first `kept` tokens. A recurrent state cannot, so with one it goes back to none.
-  void rewind(Backend& device, int64_t kept);
-
-  std::vector<Tensor> blocks;
-  std::vector<Tensor> states;  // of the recurrent mixers; absent for the others
-  std::vector<TokenId> text;
-  int64_t length = 0;  // how much of the text has been run
+  std::vector<Tensor> blocks;  // a row for each token, slot after slot; absent for a mixer that keeps none
+  std::vector<Tensor> states;  // a row for each slot; absent unless the mixer is recurrent
 };
 
 class Transformer {
@@ -59,18 +54,15 @@ class Transformer {
   // The first module whose sum is not finite, or else the head.
   std::string first_overflow(Tensor sums) const;
 
-  // Gets fp32 logits on the device, may overwrite them, and returns whether they were finite.
-  using LogitReader = std::function<bool(Tensor logits)>;
-  // Keeps the first `kept` tokens in `cache`, and appends `ids` a chunk at a time. `read` gets the logits after each
-  // chunk, so its last call is for the next token. Logits that are not finite are a RunError.
-  void extend(KvCache& cache, int64_t kept, std::span<const TokenId> ids, const LogitReader& read) const;
+  // Runs a batch's `runs` and adds them to `cache`. Returns the residual stream, from the arena. The caller then runs
+  // the head `head_slices` times. `sums` is optional, and is as above.
+  Tensor extend(const KvCache& cache, const TokenBatch& batch, int64_t head_slices, Tensor sums = {}) const;
 
  private:
   struct Training;
 
   void begin_pass(const PassShape& shape) const;
   Tensor forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums = {}) const;
-  Tensor append_chunk(KvCache& cache, int64_t head_slices, Tensor sums = {}) const;
   void run_block(int64_t index, const LayerInputs& inputs, Tensor out, Tensor x) const;
   void recompute_and_go_back(int64_t index, Tensor x, const Training& training) const;
   void train_offloaded(Tensor x, const Training& training) const;

@@ -16,11 +16,7 @@ Footprint Footprints::measure(const Layout& layout, bool with_passes) const {
   batch.max_targets = 1;
   trainer.accumulate(batch, {}, /*last=*/true);
   trainer.evaluate(batch);
-  if (const int64_t window = workload_.sample_window; window > 0) {
-    trainer.generate(window, [&](const GreedyContinuation& model) {
-      model(0, std::vector<TokenId>(static_cast<size_t>(std::min(window, kTokensAtOnce))), {});
-    });
-  }
+  if (workload_.sample_window > 0) trainer.generate(1, workload_.sample_window, &Decoder::take_largest_step);
   return {trainer.device_peak() - state.device, trainer.host_peak() - state.host};
 }
 

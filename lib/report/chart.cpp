@@ -12,6 +12,8 @@ namespace {
 
 constexpr size_t kMaxDots = 40;
 constexpr double kSpikeFactor = 4;
+constexpr double kWideRange = 4;
+constexpr double kLeastLogarithmic = 1e-8;
 constexpr double kSmallestSpan = 1e-30;
 
 struct Axis {
@@ -19,8 +21,31 @@ struct Axis {
   double high;
   double tick;
 
-  double percent(double value) const { return std::clamp(100 * (value - low) / (high - low), 0.0, 100.0); }
-  int ticks() const { return static_cast<int>((high - low) / tick + 1e-6) + 1; }
+  bool logarithmic = false;  // `tick` is then the lowest
+
+  double percent(double value) const {
+    const double share =
+        logarithmic ? std::log(std::max(value, low) / low) / std::log(high / low) : (value - low) / (high - low);
+    return std::clamp(100 * share, 0.0, 100.0);
+  }
+
+  std::vector<double> ticks() const {
+    std::vector<double> values;
+    if (!logarithmic) {
+      for (int index = 0; index <= static_cast<int>((high - low) / tick + 1e-6); ++index)
+        values.push_back(low + index * tick);
+      return values;
+    }
+    // Many decades leave room only for their powers of ten.
+    const bool crowded = high / low > 300;
+    for (int power = static_cast<int>(std::floor(std::log10(low))); std::pow(10.0, power) <= high * 1.001; ++power) {
+      for (const double factor : {1, 2, 5}) {
+        const double value = factor * std::pow(10.0, power);
+        if (value >= low * 0.999 && value <= high * 1.001 && (factor == 1 || !crowded)) values.push_back(value);
+      }
+    }
+    return values;
+  }
 };
 
 struct Frame {
@@ -74,6 +99,11 @@ Axis value_axis(const Chart& chart) {
     low = low >= 0 ? std::max(0.0, low - margin) : low - margin;
     high += margin;
   }
+  if (chart.may_be_logarithmic && low > kLeastLogarithmic && high > kWideRange * low && high < 1 / kLeastLogarithmic) {
+    // The reciprocal of one, two or five times a power of ten is another such number.
+    const double lowest = 1 / round_tick(1 / low, 1);
+    return {lowest, round_tick(high, 1), lowest, /*logarithmic=*/true};
+  }
   const double tick = round_tick(high - low, 5);
   return {std::floor(low / tick) * tick, std::ceil(high / tick - 1e-9) * tick, tick};
 }
@@ -92,6 +122,7 @@ std::string with_exponent(double value) {
 }
 
 std::string value_label(const Axis& axis, double value) {
+  if (axis.logarithmic) return value < 0.001 || value >= 1e5 ? with_exponent(value) : fmt::format("{:g}", value);
   if (std::abs(value) < axis.tick / 2) return "0";
   const double largest = std::max(std::abs(axis.low), std::abs(axis.high));
   if (largest < 0.01 || largest >= 1e5) return with_exponent(value);
@@ -105,14 +136,12 @@ std::string step_label(const Axis& axis, double step) {
 
 std::string grid(const Frame& frame) {
   std::string svg;
-  for (int index = 0; index < frame.values.ticks(); ++index) {
-    const double value = frame.values.low + index * frame.values.tick;
+  for (const double value : frame.values.ticks()) {
     svg += fmt::format(R"(<line x2="100%" y1="{0:.2f}%" y2="{0:.2f}%"/>)"
                        R"(<text class="value" x="-8" y="{0:.2f}%" dy="4">{1}</text>)",
                        frame.y(value), value_label(frame.values, value));
   }
-  for (int index = 0; index < frame.steps.ticks(); ++index) {
-    const double step = index * frame.steps.tick;
+  for (const double step : frame.steps.ticks()) {
     svg += fmt::format(R"(<text class="step" x="{:.2f}%" y="100%" dy="18">{}</text>)", frame.x(step),
                        step_label(frame.steps, step));
   }
@@ -152,7 +181,7 @@ std::string note(const std::string& text) { return fmt::format("<p class=\"note\
 std::string plot(const Chart& chart) {
   const Frame frame{step_axis(chart.last_step), value_axis(chart)};
   std::string svg = grid(frame);
-  std::string notes;
+  std::string notes = frame.values.logarithmic ? note("The scale is logarithmic.") : "";
   for (size_t index = 0; index < chart.curves.size(); ++index) {
     const Curve& curve = chart.curves[index];
     if (curve.stretches().empty()) continue;

@@ -9,7 +9,8 @@ struct Chart {
   std::string title;
   int64_t last_step = 0;
   bool from_zero = false;
-  std::vector<Curve> curves;  // one or two
+  bool may_be_logarithmic = false;  // it is then so if the values span a wide range
+  std::vector<Curve> curves;        // one or two
 };
 
 // A <figure> for the report's style sheet. Nothing in the chart is escaped.

@@ -8,6 +8,7 @@
 #include <ctime>
 
 #include "core/wording.hpp"
+#include "report/best_step.hpp"
 #include "report/chart.hpp"
 #include "report/escape.hpp"
 #include "report/style_sheet.hpp"
@@ -55,12 +56,14 @@ std::string header(const RunRecord& record) {
   } else if (record.state == RunState::stopped) {
     remark = " <small>The same command resumes it.</small>";
   }
-  const std::string failure =
-      record.failure.empty() ? "" : fmt::format(R"(<p class="failure text">{}</p>)", escape_html(record.failure));
+  const std::string notice = record.failure.empty() ? remark_on_result(record) : record.failure;
+  const char* style = record.failure.empty() && record.keeps_best ? "note" : "failure text";
   return fmt::format(
-      "<header class=\"{}\"><h1>{}</h1>\n<p><strong>{}</strong> <span>step {} of {}</span>{}</p>\n{}{}</header>\n",
-      state.style, escape_html(record.model), state.title, format_count(last_step(record)),
-      format_count(record.total_steps), remark, bar(last_step(record), record.total_steps), failure);
+      "<header class=\"{}\"><h1>{} <small>{}</small></h1>\n<p><strong>{}</strong> <span>step {} of {}</span>{}</p>\n"
+      "{}{}</header>\n",
+      state.style, escape_html(record.name), escape_html(record.model), state.title, format_count(last_step(record)),
+      format_count(record.total_steps), remark, bar(last_step(record), record.total_steps),
+      notice.empty() ? "" : fmt::format(R"(<p class="{}">{}</p>)", style, escape_html(notice)));
 }
 
 std::string format_loss(double loss) {
@@ -99,20 +102,21 @@ std::string held_out_figure(const RunRecord& record) {
 }
 
 std::string pace_figures(const RunRecord& record) {
-  int64_t tokens = 0;
-  double seconds = 0;
-  for (const StepMetrics& step : record.steps) {
-    tokens += step.tokens;
-    seconds += step.seconds;
-  }
+  RunTotals totals;
+  for (const StepMetrics& step : record.steps) totals.add(step);
+  const double seconds = totals.seconds;
   if (!std::isfinite(seconds) || seconds <= 0) return "";
   const int64_t steps_left = record.total_steps - last_step(record);
   const double step_seconds = seconds / static_cast<double>(record.steps.size());
-  const double speed = static_cast<double>(tokens) / seconds;
-  return figure("Tokens a second", speed < 10 ? fmt::format("{:.2f}", speed) : format_count(std::llround(speed)),
-                format_count(tokens, "token") + " trained") +
+  const auto speed = [&](int64_t count) {
+    const double rate = totals.per_second(count);
+    return rate < 10 ? fmt::format("{:.2f}", rate) : format_count(std::llround(rate));
+  };
+  return figure("Tokens a second", speed(totals.all_tokens),
+                fmt::format("{} of them targets; {} trained", speed(totals.targets),
+                            format_count(totals.targets, "token"))) +
          figure("Time in steps", format_duration(seconds),
-                steps_left > 0 && record.state != RunState::failed
+                steps_left > 0 && (record.state == RunState::running || record.state == RunState::stopped)
                     ? fmt::format("about {} to go", format_duration(step_seconds * static_cast<double>(steps_left)))
                     : fmt::format("{:.3g} s a step", step_seconds));
 }
@@ -137,10 +141,11 @@ std::string charts(const RunRecord& record) {
     training.add(step.step, step.loss);
     norm.add(step.step, step.gradient_norm);
   }
-  return fmt::format("{}<div class=\"pair\">\n{}{}</div>\n",
-                     render_chart({.title = "Loss", .last_step = last, .curves = {training, held_out}}),
-                     render_chart({.title = "Learning rate", .last_step = last, .from_zero = true, .curves = {rate}}),
-                     render_chart({.title = "Gradient norm", .last_step = last, .from_zero = true, .curves = {norm}}));
+  return fmt::format(
+      "{}<div class=\"pair\">\n{}{}</div>\n",
+      render_chart({.title = "Loss", .last_step = last, .may_be_logarithmic = true, .curves = {training, held_out}}),
+      render_chart({.title = "Learning rate", .last_step = last, .from_zero = true, .curves = {rate}}),
+      render_chart({.title = "Gradient norm", .last_step = last, .from_zero = true, .curves = {norm}}));
 }
 
 std::string section(std::string_view heading, const std::string& contents) {
@@ -222,7 +227,7 @@ std::string render_report(const RunRecord& record) {
 {}{}{}{}{}{}</body>
 </html>
 )",
-                     kOpening, refresh, state_words(record.state).title, escape_html(record.model), kReportStyleSheet,
+                     kOpening, refresh, state_words(record.state).title, escape_html(record.name), kReportStyleSheet,
                      header(record), figures(record), charts(record), samples(record), tables(record), config(record));
 }
 

@@ -19,6 +19,20 @@ struct StepMetrics {
   std::optional<double> loss_scale;
   int retries = 0;
   std::optional<double> eval_loss;
+  int64_t all_tokens = 0;  // targets or not
+};
+
+struct RunTotals {
+  void add(const StepMetrics& step) {
+    targets += step.tokens;
+    all_tokens += step.all_tokens;
+    seconds += step.seconds;
+  }
+  double per_second(int64_t count) const { return static_cast<double>(count) / seconds; }
+
+  int64_t targets = 0;
+  int64_t all_tokens = 0;
+  double seconds = 0;
 };
 
 struct Sample {
@@ -40,7 +54,9 @@ struct RunRecord {
   std::optional<double> initial_eval_loss;
   std::vector<StepMetrics> steps;
   std::vector<Sample> samples;
-  std::string config;  // as indented JSON
+  std::string config;       // as indented JSON
+  std::string name = {};    // that of its output folder
+  bool keeps_best = false;  // as its result, and not the last step
 };
 
 }  // namespace finetune

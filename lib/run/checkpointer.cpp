@@ -65,7 +65,7 @@ void Checkpointer::save(Trainer& trainer, CheckpointRecord record, std::span<con
 
 void Checkpointer::prune() {
   before_newest_.reset();
-  if (!std::exchange(pruned_, true) && team_.leads()) folder_.prune(newest_, job_.config.saving.keep, started_);
+  if (!std::exchange(pruned_, true) && team_.leads()) folder_.prune(newest_, job_.config.saving.keep, started_, best_);
 }
 
 void Checkpointer::disown(int64_t step) {

@@ -23,6 +23,8 @@ class Checkpointer {
   void save(Trainer& trainer, CheckpointRecord record, std::span<const StepMetrics> steps);
   // Removes the checkpoints that are too many. Call it once the newest is known to be good.
   void prune();
+  // The checkpoint of this step is not pruned, until another is named.
+  void protect(int64_t step) { best_ = step; }
   // Call when the weights of `step` turn out to give no finite loss.
   void disown(int64_t step);
 
@@ -42,6 +44,7 @@ class Checkpointer {
   int64_t newest_;
   std::optional<int64_t> before_newest_;  // while the newest is this process's own and unproven
   double save_seconds_;                   // 0 until a save has been timed
+  int64_t best_ = 0;
   bool pruned_ = false;
   Clock::time_point last_save_ = Clock::now();
 };

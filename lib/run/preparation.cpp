@@ -3,10 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <ctime>
+#include <nlohmann/json.hpp>
 
 #include "chat/chat_template.hpp"
 #include "core/host.hpp"
 #include "core/log.hpp"
+#include "model/weights/adapter_config.hpp"
 #include "plan/plan_report.hpp"
 #include "plan/remedy.hpp"
 #include "run/output/disk_needs.hpp"
@@ -14,6 +16,44 @@
 #include "run/saving.hpp"
 
 namespace finetune {
+namespace {
+
+// Some base models never saw the tokens of their chat template, and LoRA alone could not teach them. Returns whether
+// `job` has changed. A run that has a checkpoint keeps the tokens that it began with.
+bool train_unlearned_tokens(Job& job, const Corpus& corpus, const std::optional<StoredCheckpoint>& checkpoint) {
+  if (!job.config.lora) return false;
+  std::vector<TokenId> tokens = job.lora.tokens;
+  if (checkpoint) {
+    // A checkpoint that is damaged is reported when it is opened.
+    const fs::path config = checkpoint->folder / "adapter_config.json";
+    if (fs::is_regular_file(config) && Json::accept(read_file(config)))
+      tokens = read_trained_tokens(ModelConfig(config));
+  } else {
+    std::vector<TokenId> used;
+    for (const auto& [id, spelling] : corpus.special_tokens()) {
+      if (std::ranges::count(tokens, id) == 0) used.push_back(id);
+    }
+    std::vector<std::string> names;
+    for (const TokenId id : used.empty() ? used : job.initial_weights().untrained_among(used)) {
+      tokens.push_back(id);
+      names.push_back(corpus.special_tokens().at(id));
+    }
+    if (names.empty()) return false;
+    if (const auto obstacle = job.obstacle_to_training_tokens()) {
+      log::warning("the data uses {}, which this model never learned and cannot now: {}", fmt::join(names, ", "),
+                   *obstacle);
+      return false;
+    }
+    log::info(
+        "The data uses {}, which this model never learned. The adapter gets rows for them, and the plan is made again",
+        fmt::join(names, ", "));
+  }
+  if (tokens == job.lora.tokens) return false;
+  job.train_tokens(std::move(tokens));
+  return true;
+}
+
+}  // namespace
 
 History find_history(const RunConfig& config, Team& team) {
   History history;
@@ -37,7 +77,7 @@ Workload choose_workload(const Job& job, const History& history, const DeviceInf
   return workload;
 }
 
-RunPlan plan_run(Job& job, const Workload& workload, const History& history, Team& team) {
+RunPlan plan_run(Job& job, const Corpus& corpus, const Workload& workload, const History& history, Team& team) {
   const MemoryConfig& memory = job.config.memory;
   const std::optional<StoredCheckpoint>& newest = history.newest;
   const Placement placement{team.device().info().kind, team.communicator().size(), workload.precision};
@@ -49,10 +89,12 @@ RunPlan plan_run(Job& job, const Workload& workload, const History& history, Tea
   if (!plan) plan = make_plan(workload, memory, hardware);
   log::info("{}", describe_plan(*plan, workload, memory, hardware));
   if (!plan->fits) throw DoesNotFit("{}", explain_misfit(*plan, workload, memory, hardware));
-  if (!job.untie_own_head(newest ? newest->folder : fs::path()))
+  if (job.untie_own_head(newest ? newest->folder : fs::path())) {
+    log::info("The model's files hold a head that differs from its embedding, so the plan is made again with both");
+  } else if (!train_unlearned_tokens(job, corpus, newest)) {
     return {placement, *plan, device_budget(hardware, memory)};
-  log::info("The model's files hold a head that differs from its embedding, so the plan is made again with both");
-  return plan_run(job, workload, history, team);
+  }
+  return plan_run(job, corpus, workload, history, team);
 }
 
 Origin open_origin(Job& job, Corpus& corpus) {
@@ -60,18 +102,6 @@ Origin open_origin(Job& job, Corpus& corpus) {
   Inputs inputs = describe_inputs(job, corpus, initial);
   std::unique_ptr<CheckpointReader> resumed = open_newest_checkpoint(job, inputs, corpus);
   return {std::move(initial), std::move(inputs), std::move(resumed)};
-}
-
-void warn_of_untrained_tokens(const Corpus& corpus, InitialWeights& initial) {
-  std::vector<TokenId> used;
-  for (const auto& entry : corpus.special_tokens()) used.push_back(entry.first);
-  std::vector<std::string> names;
-  for (const TokenId id : initial.untrained_among(used)) names.push_back(corpus.special_tokens().at(id));
-  if (names.empty()) return;
-  log::warning(
-      "the data uses {}, which this model never learned, and LoRA leaves embeddings frozen, so it cannot learn "
-      "them now; start from the model's instruct version, use a data.chat_template without them, or remove lora",
-      fmt::join(names, ", "));
 }
 
 Output reserve_output(History history, Job& job, const Corpus& corpus, const Origin& origin, DType precision,

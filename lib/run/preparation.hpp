@@ -26,8 +26,9 @@ struct RunPlan {
   int64_t device_budget = 0;
 };
 
-// Prints the plan, and throws DoesNotFit. Fetches the weights only once the run fits, and may then untie `job`'s head.
-RunPlan plan_run(Job& job, const Workload& workload, const History& history, Team& team);
+// Prints the plan, and throws DoesNotFit. Fetches the weights only once the run fits, and may then give `job` a head of
+// its own, or tokens to train.
+RunPlan plan_run(Job& job, const Corpus& corpus, const Workload& workload, const History& history, Team& team);
 
 // What the weights are loaded from.
 struct Origin {
@@ -38,8 +39,6 @@ struct Origin {
 
 // Settles the corpus's number of steps.
 Origin open_origin(Job& job, Corpus& corpus);
-
-void warn_of_untrained_tokens(const Corpus& corpus, InitialWeights& initial);
 
 // Only the leader has the folder, and only the ranks that write files have the result.
 struct Output {

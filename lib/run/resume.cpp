@@ -12,14 +12,15 @@ namespace {
 
 [[noreturn]] void refuse_change(const RunConfig& config, const fs::path& checkpoint, const std::string& change) {
   throw InputError(
-      "{}: cannot resume, because {}; undo that, or choose another output. To start a new run from these weights, "
+      "{}: cannot resume, because {}; undo that, choose another output, or give --overwrite. To start a new run from "
+      "these weights, "
       "also set {} to this folder",
       checkpoint.string(), change, config.lora ? "lora.init" : "model");
 }
 
 [[noreturn]] void refuse_finished(const RunConfig& config, const std::string& cause) {
-  throw InputError("{}: holds a finished run, {}; choose another output, or delete the folder", config.output.string(),
-                   cause);
+  throw InputError("{}: holds a finished run, {}; choose another output, or give --overwrite to delete it",
+                   config.output.string(), cause);
 }
 
 std::optional<RunIdentity> stored_identity(const fs::path& output) {
@@ -148,6 +149,16 @@ std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Inputs&
   if (damage.empty()) return nullptr;
   throw InputError("{}. There is no earlier checkpoint; to start again from step 1, delete {}", damage,
                    folder.path().string());
+}
+
+void clear_earlier_run(const fs::path& path, const std::vector<std::string>& overrides) {
+  const RunConfig config = parse_config(read_text_file(path), path, overrides);
+  check_can_clear(config);
+  if (!stored_identity(config.output) && CheckpointFolder(config.output).steps().empty()) return;
+  Job job(config);
+  require_targets(job.data().train().files, job.data().train().rows);
+  OutputFolder(config).clear_run();
+  log::info("Deleted the earlier run in {}", config.output.string());
 }
 
 bool is_finished(const RunConfig& config) {

@@ -30,4 +30,7 @@ std::unique_ptr<CheckpointReader> open_newest_checkpoint(Job& job, const Inputs&
 // this one.
 bool is_finished(const RunConfig& config);
 
+// For --overwrite: deletes the run in the output folder, once the config and the data of the new one prove sound.
+void clear_earlier_run(const fs::path& path, const std::vector<std::string>& overrides);
+
 }  // namespace finetune

@@ -5,6 +5,7 @@
 #include "core/log.hpp"
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
+#include "report/best_step.hpp"
 #include "run/output/model_card.hpp"
 #include "run/output/profile_report.hpp"
 #include "run/output/progress.hpp"
@@ -31,10 +32,26 @@ struct TimedProfile {
   double seconds = 0;
 };
 
+void check_has_held_out_loss(const RunConfig& config, const Corpus& corpus) {
+  const TrainingConfig& training = config.training;
+  if ((!training.keeps_best && training.patience == 0) || (corpus.held_out().targets() > 0 && training.eval_every > 0))
+    return;
+  throw InputError("{}: {} needs a held-out loss; set data.eval or data.eval_fraction, and training.eval_every above 0",
+                   config.file.string(), training.keeps_best ? R"(training.result "best")" : "training.patience");
+}
+
 void agree_on_checkpoint(int64_t step, const RunConfig& config, Team& team) {
   if (team.all_min(step) == team.all_max(step)) return;
   throw InputError("{}: the ranks see different checkpoints; put the output on a disk that every host shares",
                    config.output.string());
+}
+
+void load_group(const Training& training, GroupId group, InitialWeights& weights, const CheckpointReader* checkpoint) {
+  StateSource state;
+  if (checkpoint != nullptr)
+    state = [&](Field field, int64_t first, Tensor out) { checkpoint->optimizer().read(group, field, first, out); };
+  training.trainer.load(group, weights, state);
+  training.team.heartbeat();
 }
 
 void load_trainer(const Training& training, Origin& origin) {
@@ -42,11 +59,21 @@ void load_trainer(const Training& training, Origin& origin) {
   CheckpointReader* resumed = origin.resumed.get();
   for (GroupId group = 0; group < groups; ++group) {
     log::progress(fmt::format("loading weights {}%", int64_t{100} * group / groups));
-    StateSource state;
-    if (resumed != nullptr)
-      state = [&](Field field, int64_t first, Tensor out) { resumed->optimizer().read(group, field, first, out); };
-    training.trainer.load(group, resumed != nullptr ? resumed->weights() : origin.initial, state);
-    training.team.heartbeat();
+    load_group(training, group, resumed != nullptr ? resumed->weights() : origin.initial, resumed);
+  }
+  training.team.device().synchronize();
+}
+
+void go_back_to_best(const Training& training, const RunRecord& record) {
+  const std::optional<BestStep> best = best_step(record.steps);
+  if (!record.keeps_best || !best || best->step == record.steps.back().step) return;
+  const Job& job = training.facts.job;
+  // Only trained weights are read, so an adapter's base is not needed.
+  CheckpointReader checkpoint(CheckpointFolder(job.config.output).path_of(best->step), job.model,
+                              job.config.optimizer.rule.kind, /*base=*/nullptr, job.config.seed);
+  training.team.device().synchronize();
+  for (GroupId group = 0; group < std::ssize(job.model.groups); ++group) {
+    if (job.model.groups[group].trained) load_group(training, group, checkpoint.weights(), &checkpoint);
   }
   training.team.device().synchronize();
 }
@@ -136,8 +163,14 @@ void save_or_stop(const Training& training, Progress& progress, bool due) {
 TimedProfile take_steps(const Training& training, Progress& progress, Profiler& profiler) {
   Checkpointer& checkpointer = training.output.checkpointer;
   const int64_t total_steps = progress.record().total_steps;
+  const int64_t patience = training.facts.job.config.training.patience;
+  const bool keeps_best = progress.record().keeps_best;
+  std::optional<BestStep> best = best_step(progress.record().steps);
+  const auto is_out_of_patience = [&] { return patience > 0 && best && best->evaluations_since >= patience; };
+  const auto is_new_best = [&] { return keeps_best && best && best->step == training.loop.state().step; };
+  if (keeps_best && best) checkpointer.protect(best->step);
   TimedProfile timed;
-  while (training.loop.state().step < total_steps) {
+  while (training.loop.state().step < total_steps && !is_out_of_patience()) {
     profiler.take();
     std::optional<StepMetrics> metrics = training.loop.run_step();
     if (metrics) {
@@ -146,8 +179,15 @@ TimedProfile take_steps(const Training& training, Progress& progress, Profiler& 
       if (metrics->tokens > 0) checkpointer.prune();
       metrics->eval_loss = training.loop.evaluate_if_due();
       progress.add_step(*metrics);
+      if (metrics->eval_loss) best = best_step(progress.record().steps);
     }
-    save_or_stop(training, progress, metrics && checkpointer.is_due(metrics->step, total_steps));
+    const int64_t last = is_out_of_patience() ? training.loop.state().step : total_steps;
+    save_or_stop(training, progress, metrics && (checkpointer.is_due(metrics->step, last) || is_new_best()));
+    if (is_new_best()) checkpointer.protect(best->step);
+  }
+  if (training.loop.state().step < total_steps) {
+    log::info("The held-out loss has not improved in {}, so the run ends after step {}",
+              format_count(patience, "evaluation"), training.loop.state().step);
   }
   return timed;
 }
@@ -168,6 +208,13 @@ Checksums save_result(const Training& training) {
   return files;
 }
 
+std::string for_shell(const std::string& word) {
+  if (word.find_first_of(" \t\n\"'`$&;|<>()*?[]{}\\!#~") == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  return quoted + "'";
+}
+
 void finish(const Training& training, Progress& progress, const TimedProfile& timed) {
   const RunFacts& facts = training.facts;
   Team& team = training.team;
@@ -185,8 +232,15 @@ void finish(const Training& training, Progress& progress, const TimedProfile& ti
     log::info("{}", describe_profile(timed.profile, timed.seconds));
   }
   training.output.folder->write_summary(summary);
-  log::info("Done: {} in {}. The result is in {}", format_count(progress.record().total_steps, "step"),
-            format_duration(progress.seconds()), facts.job.config.result_folder().string());
+  const RunRecord& record = progress.record();
+  if (const std::string remark = remark_on_result(record); !remark.empty()) log::info("{}", remark);
+  const RunConfig& config = facts.job.config;
+  const std::string result = config.result_folder().string();
+  log::info(
+      "Done: {} in {}. The result is in {}, and the report in {}\nTry it: finetune generate {} {}{} --interactive",
+      format_count(std::ssize(record.steps), "step"), format_duration(progress.seconds()), result,
+      (config.output / kReportFile).string(), config.lora ? "--adapter" : "--model", for_shell(result),
+      facts.corpus.has_chats() ? " --chat" : "");
 }
 
 // Records the failure, and says where the last good state is.
@@ -206,6 +260,7 @@ void train(RunRecord record, const Training& training, std::unique_ptr<Checkpoin
         resumed ? resume(std::move(record), training, std::move(resumed)) : start(std::move(record), training, samples);
     progress.emplace(open_output(std::move(record), training));
     const TimedProfile profile = take_steps(training, *progress, profiler);
+    go_back_to_best(training, progress->record());
     progress->add_final_samples(samples.write(training.trainer, training.team));
     finish(training, *progress, profile);
   } catch (const Diverged& error) {
@@ -228,11 +283,11 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
   Job job(config);
   const Workload workload = choose_workload(job, history, team.hardware().device);
   Corpus corpus(job);
+  check_has_held_out_loss(job.config, corpus);
   SampleWriter samples(job, corpus);
-  const auto [placement, plan, device_budget] = plan_run(job, workload, history, team);
+  const auto [placement, plan, device_budget] = plan_run(job, corpus, workload, history, team);
   Origin origin = open_origin(job, corpus);
   log::info("{}", corpus.summary());
-  if (config.lora && team.leads()) warn_of_untrained_tokens(corpus, origin.initial);
   const RunFacts facts{
       job, corpus, plan, team.device().info(), placement, history.started, {job.config.resolved, origin.inputs}};
   Output output = reserve_output(std::move(history), job, corpus, origin, workload.precision, team);
@@ -246,10 +301,12 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
   const Training training{facts, team, trainer, loop, output};
   try {
     trainer.lend_memory([&](Tensor spare) {
-      check_device(team.device(), spare, workload, static_cast<float>(job.config.training.dropout));
+      Workload used = workload;
+      if (samples.prompts().empty()) used.sample_window = 0;
+      check_device(team.device(), spare, used, static_cast<float>(job.config.training.dropout));
     });
     load_trainer(training, origin);
-    train(new_record(facts, device_budget), training, std::move(origin.resumed), samples, profiler);
+    train(new_record(facts, device_budget, samples.prompts()), training, std::move(origin.resumed), samples, profiler);
   } catch (const std::exception&) {
     if (on_failure == OnFailure::abandon) abandon_run(current_error());
     throw;

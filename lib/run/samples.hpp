@@ -1,4 +1,4 @@
-// The model's greedy answers to training.sample_prompts.
+// The model's greedy answers to training.sample_prompts, or else to a few held-out prompts.
 #pragma once
 
 #include "generate/generator.hpp"
@@ -12,14 +12,18 @@ class SampleWriter {
   // Encodes the prompts now, so a fault in them shows before training. When the data are chats, each is a message.
   SampleWriter(Job& job, const Corpus& corpus);
 
+  const std::vector<std::string>& prompts() const { return texts_; }
   // One text for each prompt. A collective.
   std::vector<std::string> write(Trainer& trainer, Team& team);
 
  private:
+  void take_held_out_prompts(const Corpus& corpus);
+
   const Job& job_;
   ModelTokens tokens_;
   GenerationOptions options_;
   std::vector<std::vector<TokenId>> prompts_;
+  std::vector<std::string> texts_;
 };
 
 }  // namespace finetune

@@ -71,6 +71,7 @@ ModelSpec shrink(const ModelSpec& real, int64_t tokens) {
 Architecture miniature_of(const Architecture& real, int64_t tokens) {
   const ModelSpec spec = shrink(real.spec, tokens);
   LoraSpec lora = real.lora;
+  if (!lora.tokens.empty()) lora.tokens = {1};
   // The adapters may all be in blocks that were left out.
   if (real.has_adapters()) {
     for (const LinearShape& linear : Architecture(spec, tokens).linears) {
@@ -121,9 +122,11 @@ class Miniature {
 
     trainer.evaluate(batch);
     if (workload_.sample_window > 0) {
-      trainer.generate(tokens_, [&](const GreedyContinuation& model) {
-        model(0, ids.first(ids.size() - 1), {});
-        model(tokens_ - 1, ids.last(1), {});
+      trainer.generate(1, tokens_, [&](Decoder& decoder) {
+        for (const size_t length : {ids.size() - 1, ids.size()}) {
+          const Continuation one{0, ids.first(length)};
+          decoder.step({&one, 1}, {});
+        }
       });
     }
     trainer.begin_step(1);

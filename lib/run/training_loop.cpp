@@ -104,6 +104,9 @@ std::optional<StepMetrics> TrainingLoop::run_step() {
   const OptimizerConfig& optimizer = config_.optimizer;
   const std::vector<Sequence> batch = corpus_.batches().at(step);
   StepMetrics metrics{.step = step, .tokens = count_targets(batch)};
+  for (const Sequence& sequence : batch) {
+    for (const Row& row : sequence) metrics.all_tokens += row.size();
+  }
   metrics.learning_rate = optimizer.rule.learning_rate *
                           learning_rate_factor(optimizer.schedule, step, optimizer.warmup_steps, corpus_.total_steps());
   if (const double normaliser = objective_.normaliser(batch); normaliser > 0) {

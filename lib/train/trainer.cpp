@@ -107,29 +107,15 @@ double Trainer::evaluate(const TokenBatch& batch) {
   return collect_totals().loss;
 }
 
-// Cards of different kinds could choose differently, so the others add nothing to the leader's token.
-float Trainer::agreed_argmax(Tensor logits, const LogitPenalties& penalties) {
-  join_collectives();
-  if (rank_.peers.rank() == 0) rank_.device.argmax(totals_.slice_cols(0, 1), logits, penalties);
-  return collect_totals().loss;
-}
-
-void Trainer::generate(int64_t window, const std::function<void(const GreedyContinuation&)>& use) {
+void Trainer::generate(int64_t slots, int64_t window, const std::function<void(Decoder&)>& use) {
   const Arena::Scope scope(arena_);
-  KvCache cache(pass_, model_, window);
-  const Tensor listed = arena_.take(Use::activations, DType::i32, 1, model_.spec.vocab_size);
-  use([&](int64_t kept, std::span<const TokenId> ids, const TokenPenalties& penalties) {
-    const Tensor repeated = listed.slice_cols(0, std::ssize(penalties.repeated));
-    const Tensor banned = listed.slice_cols(repeated.cols, std::ssize(penalties.banned));
-    if (repeated.cols > 0) rank_.device.upload(repeated, penalties.repeated.data());
-    if (banned.cols > 0) rank_.device.upload(banned, penalties.banned.data());
-    float token = 0;
-    transformer_.extend(cache, kept, ids, [&](Tensor logits) {
-      token = agreed_argmax(logits, {repeated, penalties.repetition_penalty, banned});
-      return std::isfinite(token);
-    });
-    return static_cast<TokenId>(token);
+  // Cards of different kinds could choose differently, so the others add nothing to the leader's tokens.
+  Decoder decoder(pass_, model_, transformer_, slots, window, [&](Tensor tokens) {
+    join_collectives();
+    if (rank_.peers.rank() != 0) rank_.device.zero(tokens);
+    rank_.peers.all_reduce(tokens);
   });
+  use(decoder);
 }
 
 std::string Trainer::find_overflow(std::span<const TokenBatch> batches) {

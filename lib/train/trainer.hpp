@@ -2,7 +2,7 @@
 // dry-run back end. Every rank makes the same calls.
 #pragma once
 
-#include "model/continuation.hpp"
+#include "model/decoder.hpp"
 #include "model/store/weight_prefetcher.hpp"
 #include "train/gradient_reducer.hpp"
 #include "train/objective.hpp"
@@ -43,8 +43,8 @@ class Trainer final : private Parameters {
   // The loss summed over every rank's `batch`.
   double evaluate(const TokenBatch& batch);
 
-  // Lends `use` the model, for a text of up to `window` tokens. Every rank gets the leader's choice of token.
-  void generate(int64_t window, const std::function<void(const GreedyContinuation&)>& use);
+  // Lends `use` the model, for `slots` texts of up to `window` tokens. Every rank gets the leader's choice of tokens.
+  void generate(int64_t slots, int64_t window, const std::function<void(Decoder&)>& use);
 
   // The first module whose output is not finite, for any rank's `batches`; or else the head.
   std::string find_overflow(std::span<const TokenBatch> batches);
@@ -63,7 +63,6 @@ class Trainer final : private Parameters {
   // Every collective so far comes before the next on the compute stream.
   void join_collectives() { join(rank_.device, Stream::collective, *joined_); }
   StepTotals collect_totals();
-  float agreed_argmax(Tensor logits, const LogitPenalties& penalties);
 
   const Architecture& model_;
   const Objective& objective_;

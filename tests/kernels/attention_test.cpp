@@ -162,6 +162,28 @@ TEST_CASE("attention and its gradients match the textbook's", "[attention]") {
   CHECK(AttentionCase(shape, dtype).all_faults() == kNone);
 }
 
+TEST_CASE("each query may sit at any key, as those of a batch of texts do", "[attention]") {
+  CHOOSE(shape, AttentionShape{16, 2, 1, {3, 1, 4}, Layout::padded},
+         AttentionShape{64, 4, 2, {140}, Layout::dense, 0, 131});
+  CHOOSE_FLOAT_DTYPE(dtype);
+  AttentionCase chosen(shape, dtype);
+  for (Matrix* matrix : {&chosen.q, &chosen.out, &chosen.lse}) {
+    *matrix =
+        tabulate(matrix->rows, matrix->cols, [&](int64_t i, int64_t j) { return (*matrix)(matrix->rows - 1 - i, j); });
+  }
+  std::ranges::reverse(chosen.window_left);
+  std::vector<int32_t> own_keys(chosen.window_left.size());
+  std::iota(own_keys.rbegin(), own_keys.rend(), static_cast<int32_t>(shape.cached_keys));
+  const Run run = [&](Bench& bench) {
+    Outputs results = {bench.blank(chosen.q.rows, chosen.q.cols, dtype), bench.blank_dense(chosen.q.rows, shape.heads)};
+    Attention attention = chosen.place(bench);
+    attention.own_keys = bench.integers(own_keys);
+    bench->attention(results[0], results[1], attention);
+    return results;
+  };
+  CHECK(faults(shape.layout, run, {chosen.out, chosen.lse}) == kNone);
+}
+
 // The rows {1, 95, ...} and both windows leave a warp some steps of which it sees one pair, or all but one.
 TEST_CASE("attention matches the textbook's in the shapes that suit tensor cores", "[attention]") {
   CHOOSE(shape, AttentionShape{64, 1, 1, {1}, Layout::dense, 0.5F}, AttentionShape{64, 2, 1, {1, 95, 2, 35}},

@@ -150,3 +150,18 @@ def test_the_offline_quickstart_trains_as_shipped(finetune, tmp_path):
     finetune.run("--config", ROOT / "configs/quickstart-offline.json", *overrides)
     losses = [line["loss"] for line in read_rows(tmp_path / "metrics.jsonl")]
     assert losses[-1] < losses[0] - 1
+
+
+@pytest.mark.parametrize(
+    "changes, advice",
+    [
+        ({"optimizer": {"lr": 1e-4}}, "use optimizer.learning_rate"),
+        ({"gradient_accumulation_steps": 4}, "use training.batch_size"),
+        ({"data": {"max_seq_length": 64}}, "use data.sequence_length"),
+        ({"lora_r": 8}, "use lora.rank"),
+        ({"lora": {"r": 8}}, "use lora.rank"),
+        ({"optimizer": {"zoo": 1}}, "the keys here are betas, clip_norm"),
+    ],
+)
+def test_other_trainers_keys_get_ours_and_far_ones_get_no_guess(finetune, train, changes, advice):
+    assert advice in train(finetune, status=2, **changes).stderr

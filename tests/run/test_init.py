@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
@@ -67,3 +68,10 @@ def test_bad_data_is_named_and_nothing_is_printed(read):
     result = read.program.run("init", "--model", read.model, "--data", read.write("a.jsonl", "{}\n"), status=2)
     assert "a.jsonl:1" in result.stderr
     assert result.stdout == ""
+
+
+def test_it_never_proposes_the_folder_that_its_model_lies_in(read):
+    read.write("book.txt", "the lamp is lit. " * 30)
+    shutil.copytree(read.folder / "model", read.folder / "finetuned/model")
+    text = read.program.run("init", "--model", "finetuned/model", "--data", "book.txt", cwd=read.folder).stdout
+    assert settings_in(text)["output"] == "finetuned-2"

@@ -1,13 +1,15 @@
 """What a run leaves behind and prints."""
 
 import json
+import shlex
 
 import numpy as np
 import pytest
 
 from harness import on
-from runs import EXPECTED, TOLERANCE, Run, assert_logits_close, generate
-from tiny_models import CONFIGS, read_safetensors, write_safetensors
+from resuming import files_in
+from runs import EXPECTED, TOLERANCE, Run, assert_logits_close, generate, only
+from tiny_models import CONFIGS, read_safetensors, write_rows, write_safetensors
 
 
 def test_metrics_and_summary_describe_the_run(finetune, train):
@@ -89,3 +91,39 @@ def test_a_profile_accounts_for_the_steps_and_changes_nothing(program, train):
     assert all(seconds[name] > 0 and name in run.stderr for name in ("matmul", "attention_backward", "update"))
     assert sum(seconds.values()) == pytest.approx(run.summary["seconds"])
     assert run.bits() == plain.bits()
+
+
+def test_the_last_message_gives_the_report_and_a_command_that_works(finetune, train):
+    run = train(finetune, lora={"rank": 2}, output="my run's")
+    assert str(run.config.parent / "my run's/report.html") in run.stderr
+    finetune.run(*shlex.split(run.stderr.splitlines()[-1].partition("finetune ")[2]))
+
+
+def test_all_tokens_are_counted_beside_the_targets(finetune, train, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [1, 2, 3, 4], "labels": [-100, -100, -100, 4]}] * 2)
+    summary = train(finetune, data=only(rows), training={"steps": 3, "batch_size": 2}).summary
+    assert (summary["tokens"], summary["all_tokens"]) == (6, 24)
+    assert summary["all_tokens_per_second"] == pytest.approx(4 * summary["tokens_per_second"])
+
+
+@pytest.mark.parametrize("lora", [None, {"rank": 2}], ids=str)
+def test_overwrite_starts_afresh_and_leaves_the_users_own_files(finetune, train, lora):
+    old = train(finetune, lora=lora, seed=1, training={"steps": 9})
+    notes = (old.adapter if lora else old.model) / "notes.txt"
+    notes.write_text("mine")
+    fresh = train(finetune)
+    old.config.write_text(fresh.config.read_text())
+    assert "--overwrite" in finetune.run("--config", old.config, status=2).stderr
+    finetune.run("--config", old.config, "--overwrite")
+    assert Run(old.config, old.output, "", "").bits() == fresh.bits()
+    assert notes.read_text() == "mine" and not (old.adapter / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.parametrize(
+    "slip", ["data.train=missing.jsonl", "model=output/model", "model=missing/", "training.stepz=1"]
+)
+def test_overwrite_deletes_nothing_for_a_run_that_cannot_start(finetune, train, slip):
+    run = train(finetune)
+    before = files_in(run.output)
+    finetune.run("--config", run.config, "--overwrite", "--set", slip, status=2)
+    assert files_in(run.output) == before

@@ -49,3 +49,14 @@ def test_the_device_applies_the_models_penalties_and_bans(finetune, program, tra
     training = {"steps": 1, "sample_prompts": PROMPTS, "sample_tokens": 5}
     run = train(program, model=gpt2_copy, precision="fp32", training=training)
     assert_samples_like_generate(finetune, run, [gpt2_copy], [run.model])
+
+
+def test_by_default_the_prompts_are_those_of_held_out_rows(finetune, train, models, tmp_path):
+    rows = [{"prompt": prompt, "completion": " ok"} for prompt in PROMPTS]
+    data = {
+        "train": write_rows(tmp_path / "train.jsonl", [{"prompt": "a", "completion": " b"}]),
+        "eval": write_rows(tmp_path / "held-out.jsonl", rows),
+    }
+    run = train(finetune, "qwen2", data=data, training={"sample_tokens": 5})
+    assert_samples_like_generate(finetune, run, [models / "qwen2"], [run.model])
+    assert "samples" not in train(finetune, "qwen2", data=data, training={"sample_prompts": []}).summary

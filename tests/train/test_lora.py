@@ -8,7 +8,15 @@ import pytest
 
 from harness import case
 from recipes import GREEDY_TOKENS, LORA_RECIPE, PROMPT, RECIPES
-from runs import EXPECTED, TOLERANCE, assert_logits_close, assert_losses_like_pytorch, generate, only, score
+from runs import (
+    EXPECTED,
+    TOLERANCE,
+    assert_logits_close,
+    assert_losses_like_pytorch,
+    assert_same_course,
+    generate,
+    score,
+)
 from tiny_adapters import ADAPTERS, LLAMA_LINEARS, WEIGHTS, movement
 from tiny_llamas import FAMILIES, SPECIAL_TOKENS, TURN_END, TURN_START
 from tiny_models import read_rows, read_safetensors, write_model, write_rows, write_safetensors
@@ -150,22 +158,32 @@ def test_an_adapter_that_is_not_this_models_is_refused(finetune, models, base, a
     assert str(models / adapter) in finetune.run("generate", *arguments, status=2).stderr
 
 
-def test_chat_tokens_that_are_untrained_and_frozen_are_named_before_step_1(finetune, train, tmp_path):
-    model = write_model(tmp_path / "base", FAMILIES["llama"])
-    weights = read_safetensors(model / "model.safetensors")
-    weights["model.embed_tokens.weight"] = embedding = weights["model.embed_tokens.weight"].copy()
-    embedding[TURN_START] *= 1e-20
-    write_safetensors(model / "model.safetensors", weights)
-    chat = {"messages": [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Yes?"}]}
-    chats, texts = write_rows(tmp_path / "chats.jsonl", [chat]), write_rows(tmp_path / "texts.jsonl", [{"text": "Hi"}])
+def test_dropout_is_repeatable_and_touches_only_the_adapters_input_in_training(finetune, train):
+    def run(dropout, **changes):
+        return train(finetune, "llama", lora={"rank": 2, "dropout": dropout}, **changes)
 
-    def log(data, **changes):
-        return train(finetune, "llama", model=model, data=only(data), training={"steps": 1}, **changes).stderr
+    plain, dropped = run(0), run(0.5)
+    # B starts at zero, so the first loss is the base's.
+    assert dropped.column("loss")[0] == plain.column("loss")[0]
+    assert dropped.column("grad_norm")[0] != pytest.approx(plain.column("grad_norm")[0], rel=1e-2)
+    assert_same_course(run(0.5, memory={"recompute": "full"}, training={"micro_batch_size": 2}), dropped, 1e-5)
+    scored = score(finetune, train.models / "llama", train.models / "llama-eval.jsonl", "--adapter", dropped.adapter)
+    assert scored["loss"] == pytest.approx(dropped.summary["eval_loss"], rel=1e-5)
+    assert json.loads((dropped.adapter / "adapter_config.json").read_text())["lora_dropout"] == 0.5
 
-    frozen = log(chats, lora={"rank": 2})
-    assert frozen.index(SPECIAL_TOKENS[TURN_START]) < frozen.lower().index("step 1")
-    assert SPECIAL_TOKENS[TURN_END] not in frozen
-    assert SPECIAL_TOKENS[TURN_START] not in log(chats) + log(texts, lora={"rank": 2})
+
+def test_with_dropout_the_gradient_is_still_the_slope_of_the_loss(finetune, train, models):
+    """With so large an epsilon, a step is plain gradient descent. Step 1 has the same masks in every run."""
+    rate = 1e-3
+    optimizer = {"learning_rate": rate * 1e3, "epsilon": 1e3, "clip_norm": 0, "warmup_steps": 0}
+
+    def step_from(adapter):
+        lora = {"init": adapter, "dropout": 0.5}
+        return train(finetune, "llama", "adagrad", lora=lora, training={"steps": 1}, optimizer=optimizer)
+
+    first = step_from(models / "llama-lora")
+    [before], [after] = first.metrics, step_from(first.adapter).metrics
+    assert before["loss"] - after["loss"] == pytest.approx(rate * before["grad_norm"] * after["grad_norm"], rel=1e-2)
 
 
 @pytest.mark.full

@@ -48,7 +48,9 @@ struct Head {
     return Head{all, index / (all.heads() / all.kv_heads())}.of_queries(x, rows);
   }
 
-  int64_t own_key(int64_t query) const { return query + all.k.rows - all.q.rows; }
+  int64_t own_key(int64_t query) const {
+    return all.own_keys ? all.own_keys.row<int32_t>()[query] : query + all.k.rows - all.q.rows;
+  }
   int64_t first_key(int64_t query) const { return own_key(query) - all.window_left.row<int32_t>()[query]; }
   Range keys_seen_by(Range queries) const { return {first_key(queries.first), own_key(queries.end - 1) + 1}; }
   Range queries_seeing(Range keys) const {
@@ -192,6 +194,12 @@ void key_gradients(const AttentionGradients& gradients, const BackwardInputs& in
 }  // namespace
 
 void CpuBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
+  if (attention.own_keys) {
+    return for_each_task(out.rows * attention.heads(), workspace_.get(), [&](int64_t task, Tiles tiles) {
+      const int64_t query = task / attention.heads();
+      attend(out, lse, {attention, task % attention.heads()}, {query, query + 1}, tiles);
+    });
+  }
   const int64_t tiles_down = ceil_div(out.rows, kOwned);
   for_each_task(tiles_down * attention.heads(), workspace_.get(), [&](int64_t task, Tiles tiles) {
     attend(out, lse, {attention, task / tiles_down}, owned_range(task % tiles_down, out.rows), tiles);

@@ -26,6 +26,11 @@ void CpuBackend::gather_rows(Tensor out, Tensor table, const RowIndex& choice, W
   });
 }
 
+void CpuBackend::put_rows(Tensor table, Tensor rows, Tensor indices) {
+  for (int64_t row = 0; row < rows.rows; ++row)
+    convert(table.at(indices.row<int32_t>()[row]), table.dtype, rows.at(row), rows.dtype, rows.cols);
+}
+
 // Threads take different columns, so tokens that share a row never collide.
 void CpuBackend::scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) {
   for_each_band(rows, [&](Chunk token) {

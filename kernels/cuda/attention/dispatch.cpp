@@ -18,7 +18,8 @@ void check_shape(const Attention& attention) {
 void CudaBackend::attention(Tensor out, Tensor lse, const Attention& attention) {
   if (attention.q.elements() == 0) return;
   check_shape(attention);
-  if (fast_attention_ && attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0) {
+  if (attention.own_keys ||
+      (fast_attention_ && attention.q.rows <= kMaxDecodedQueries && attention.dropout.probability == 0)) {
     return flash_decode(workspace(), out, lse, attention);
   }
   if (fast_attention_ && suits_tensor_cores(card_, attention, {out})) {

@@ -98,10 +98,12 @@ __global__ void __launch_bounds__(kThreads) decode_kernel(Tensor out, Tensor lse
   }
   __syncthreads();
 
-  const int first_seen = heads.first_key(query);
-  const int share = (heads.own_key(query) - first_seen + gridDim.z) / gridDim.z;
+  const Tensor& own_keys = heads.all.own_keys;
+  const int own_key = own_keys.data != nullptr ? element<int32_t>(own_keys, query) : heads.own_key(query);
+  const int first_seen = max(0, own_key - element<int32_t>(heads.all.window_left, query));
+  const int share = (own_key - first_seen + gridDim.z) / gridDim.z;
   const int begin = first_seen + blockIdx.z * share;
-  const int end = min(begin + share, heads.own_key(query) + 1);
+  const int end = min(begin + share, own_key + 1);
   GroupSoftmax<kSpans> of_group[kHeads];
   // All groups make the same number of turns, so that the shuffles stay convergent.
 #pragma unroll 1
@@ -184,8 +186,8 @@ void decode_splits(cudaStream_t stream, Tensor out, Tensor lse, const Heads& hea
 void flash_decode(Workspace workspace, Tensor out, Tensor lse, const Attention& attention) {
   const Heads heads(attention);
   const int64_t floats_in_split = out.elements() + lse.elements();
-  const int64_t splits =
-      std::min({attention.k.rows / kMinKeysInSplit, kMaxSplits, Workspace::kFloats / floats_in_split});
+  const int64_t keys = attention.own_keys ? attention.seen_pairs / out.rows : attention.k.rows;
+  const int64_t splits = std::min({keys / kMinKeysInSplit, kMaxSplits, Workspace::kFloats / floats_in_split});
   if (splits <= 1) return decode_splits(workspace.stream, out, lse, heads, 1);
 
   const Tensor split_outs = Tensor::dense(workspace.floats, DType::f32, splits * out.rows, out.cols);

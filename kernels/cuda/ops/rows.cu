@@ -39,7 +39,17 @@ __global__ void scatter_add_kernel(Tensor table, Tensor rows, Tensor front, RowI
   });
 }
 
+__global__ void put_rows_kernel(Tensor table, Tensor rows, Tensor indices) {
+  for_each_pack<4>(rows, [&](int64_t row, int64_t col) {
+    store(table, element<int32_t>(indices, row), col, load<4>(rows, row, col));
+  });
+}
+
 }  // namespace
+
+void CudaBackend::put_rows(Tensor table, Tensor rows, Tensor indices) {
+  launch<put_rows_kernel>(stream(), pack_grid(rows, 4), table, rows, indices);
+}
 
 void CudaBackend::gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) {
   launch<gather_kernel>(stream(), pack_grid(out, 4), out, table, choice, write);

@@ -52,6 +52,7 @@ class CudaBackend final : public Backend {
 
   void gather_rows(Tensor out, Tensor table, const RowIndex& choice, Write write) override;
   void scatter_add_rows(Tensor table, Tensor rows, const RowIndex& choice) override;
+  void put_rows(Tensor table, Tensor rows, Tensor indices) override;
   void norm(Tensor out, Tensor statistics, Tensor x, const Norm& norm) override;
   void norm_backward(Tensor x_gradient, const NormGradients& gradients, Tensor out_gradient, Tensor statistics,
                      Tensor x, const Norm& norm, const NormByproducts& byproducts) override;
@@ -72,7 +73,7 @@ class CudaBackend final : public Backend {
   void add_sum(Tensor total, Tensor x, Summand summand) override;
   void cross_entropy(Tensor losses, Tensor logits, Tensor targets, LogitColumns vocabulary,
                      const std::optional<RowWeights>& weights) override;
-  void argmax(Tensor token, Tensor logits, const LogitPenalties& penalties) override;
+  void sample(Tensor tokens, Tensor logits, const Sampling& sampling, const SampledRows& rows) override;
   void update(Tensor master, Tensor working, Tensor gradient, const OptimizerState& state,
               const OptimizerStep& step) override;
 

@@ -5,6 +5,7 @@
 #include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "data/examples/chat.hpp"
+#include "data/examples/question.hpp"
 #include "data/examples/unprinted_fields.hpp"
 
 namespace finetune {
@@ -61,6 +62,10 @@ class RowMaker::Draft {
     const RowKind kind = fields_.kind(options_.text_field);
     if (kind != RowKind::ids) maker_.used_tokenizer_ = true;
     fields_.refuse_media({"image", "images", "audio", "audios", "video", "videos"});
+    if (options_.as_questions) {
+      add_question(kind);
+      return std::move(made_);
+    }
     if (kind == RowKind::text) {
       add_document();
     } else if (take_rejection(fields_)) {
@@ -88,6 +93,36 @@ class RowMaker::Draft {
     } else {
       add_chat(kind);
     }
+  }
+
+  void add_question(RowKind kind) {
+    OwnedRow row;
+    std::string answer;
+    if (kind == RowKind::ids) {
+      row = question_of_ids(read_id_rows(fields_, tokens_.size()));
+    } else if (kind == RowKind::text || (kind == RowKind::completion && !is_conversational(fields_))) {
+      const bool is_pair = kind == RowKind::completion;
+      const std::string system = is_pair ? take_system_prompt(fields_) : "";
+      row.ids =
+          encode(system + (system.empty() ? "" : "\n\n") + fields_.take_text(is_pair ? "prompt" : options_.text_field));
+      open_with(tokens_.tokenizer().frame().before, row.ids);
+      if (is_pair) answer = fields_.take_text("completion");
+    } else {
+      const ChatLayout& layout = *(made_.layout = &maker_.chat_layout(kind));
+      Chat chat = read_chat(fields_, kind, layout.chat_template());
+      row.ids = encode(take_last_answer(chat, answer, layout, place_));
+    }
+    if (row.ids.empty() && !maker_.control_) throw InputError("{}: has no prompt; fix or remove the row", place_);
+    row.labels.resize(row.ids.size(), kIgnoredLabel);
+    for (const TokenId id : answer.empty() ? std::vector<TokenId>() : encode(answer)) {
+      row.ids.push_back(id);
+      row.labels.push_back(id);
+    }
+    if (maker_.control_) {
+      row.ids.insert(row.ids.begin(), *maker_.control_);
+      row.labels.insert(row.labels.begin(), kIgnoredLabel);
+    }
+    made_.rows.push_back(std::move(row));
   }
 
   void add_document() {
@@ -260,7 +295,8 @@ RowMaker::RowMaker(const ReadOptions& options, ModelTokens& tokens) : options_(o
 
 MadeRows RowMaker::make(const RecordReader& reader, const Record& record, const std::string& place,
                         Findings& findings) {
-  return Draft(*this, reader.parse(record), place, findings).finish();
+  const Json fields = reader.parse(record);
+  return Draft(*this, fields, place, findings).finish();
 }
 
 std::vector<TokenId> RowMaker::encode_piece(std::string_view text, bool first, bool last, const std::string& place,

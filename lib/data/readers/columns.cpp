@@ -47,6 +47,16 @@ Columns usual_pair_among(const Names& names, const std::string& text_field) {
   return {};
 }
 
+// A row that is only to be answered may lack the second half of its pair. Returns the names of both halves if it does.
+std::optional<std::pair<const char*, const char*>> unanswered_pair(const Names& names, const std::string& text_field) {
+  if (kind_of_row(names, text_field)) return std::nullopt;
+  for (const auto& pair :
+       {std::pair("prompt", "completion"), std::pair("instruction", "output"), kUsualPairs[0], kUsualPairs[1]}) {
+    if (holds(names, pair.first)) return holds(names, pair.second) ? std::nullopt : std::optional(pair);
+  }
+  return std::nullopt;
+}
+
 // A column by its name in any case, or a value inside one, as "answers.text.0" names it.
 const Json& column_of(const Json& row, std::string_view path) {
   if (size_t index = 0; row.is_array()) {
@@ -129,7 +139,8 @@ void refuse_fields(const std::string& subject, const Json& row, const std::strin
       std::move(proposal));
 }
 
-ColumnMap::ColumnMap(const ReadOptions& options) : columns_(options.columns), text_field_(options.text_field) {}
+ColumnMap::ColumnMap(const ReadOptions& options)
+    : columns_(options.columns), text_field_(options.text_field), needs_no_answer_(options.as_questions) {}
 
 // What has been given another name, and what would make the row of another form than the one asked for.
 bool ColumnMap::is_set_aside(const std::string& name) const {
@@ -152,6 +163,8 @@ std::optional<RowKind> ColumnMap::kind_under(std::vector<std::string> names) con
   }
   std::erase_if(names, [&](const std::string& name) { return is_set_aside(name); });
   names.insert(names.end(), mapped.begin(), mapped.end());
+  if (const auto pair = needs_no_answer_ ? unanswered_pair(names, text_field_) : std::nullopt)
+    names.emplace_back(pair->second);
   return usual_pair_among(names, text_field_).empty() ? kind_of_row(names, text_field_) : RowKind::instruction;
 }
 
@@ -188,6 +201,10 @@ Json ColumnMap::renamed(const Json& row, const Columns& columns, const std::stri
 
 Json ColumnMap::apply(Json row, const std::string& place) const {
   if (!columns_.empty()) row = renamed(row, columns_, place);
+  if (const auto pair = needs_no_answer_ ? unanswered_pair(filled_names(row), text_field_) : std::nullopt) {
+    const bool is_chat = field_of(row, pair->first).is_array();
+    row[pair->second] = is_chat ? Json::array({{{"role", "assistant"}, {"content", ""}}}) : Json("");
+  }
   const auto has_question = [&](const auto& pair) { return !field_of(row, pair.first).is_null(); };
   if (std::ranges::none_of(kUsualPairs, has_question)) return row;
   const Columns usual = usual_pair_among(filled_names(row), text_field_);

@@ -34,6 +34,7 @@ class ColumnMap {
 
   Columns columns_;
   std::string text_field_;
+  bool needs_no_answer_;
 };
 
 }  // namespace finetune

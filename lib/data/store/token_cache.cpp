@@ -58,10 +58,11 @@ class KeyHash {
 std::string key_of(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens) {
   // A binding of every field stops compiling when one is added.
   const auto& [length, window_length, text_field, encoding, control_code, overlong, train_on_all, chat_template,
-               threads, model_length, columns] = options;
+               threads, model_length, columns, as_questions] = options;
   KeyHash hash;
   hash.add(std::tuple(kTokenStoreVersion, static_cast<int>(overlong), train_on_all, tokens.size(), sources.size()));
   for (const std::string& text : {text_field, encoding, control_code, chat_template}) hash.add(text);
+  if (as_questions) hash.add(std::string("questions"));
   hash.add(tokens.stop_tokens());
   for (const DataSource& source : sources) {
     hash.add(dump_json(columns_json(source.entry.columns.value_or(columns))));

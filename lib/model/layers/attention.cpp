@@ -46,13 +46,11 @@ class AttentionPass final : public SublayerPass {
   void forward() override {
     if (layer_.has_rope_kernel()) pass_.device.rope(qk_, qkv_, rope());
     if (normed_values_) pass_.device.rope(normed_values_, values(qkv_), value_norm());
-    Attention attention = operands();
-    if (const Tensor kept = kept_kv(); kept && !spec_.kv_source) {
-      const Tensor fresh = kept.slice_rows(kept.rows - tokens_, tokens_);
-      pass_.device.copy(half(fresh, 0), attention.k, Write::replace);
-      pass_.device.copy(half(fresh, 1), attention.v, Write::replace);
-      attention.k = half(kept, 0);
-      attention.v = half(kept, 1);
+    const Attention attention = operands();
+    if (inputs_.cache) return attend_through_cache(attention);
+    if (const Tensor shared = inputs_.shared_kv.values; shared && !spec_.kv_source) {
+      pass_.device.copy(half(shared, 0), attention.k, Write::replace);
+      pass_.device.copy(half(shared, 1), attention.v, Write::replace);
     }
     pass_.device.attention(attended_, lse_, attention);
   }
@@ -96,9 +94,6 @@ class AttentionPass final : public SublayerPass {
   Tensor values(Tensor x) const { return x.slice_cols(x.cols - spec_.key_size(), spec_.key_size()); }
   Tensor half(Tensor kv, int64_t index) const { return kv.slice_cols(index * spec_.key_size(), spec_.key_size()); }
 
-  // The keys and values that outlive this pass, if any. The last rows are these tokens'.
-  Tensor kept_kv() const { return inputs_.cache ? inputs_.cache : inputs_.shared_kv.values; }
-
   Rope rope() const {
     const Tensor query_weight = pass_.weights(layer_.query_norm.weight);
     return {.head_size = spec_.head_size,
@@ -122,8 +117,8 @@ class AttentionPass final : public SublayerPass {
   Attention operands() const {
     const AttentionMask& mask = inputs_.tokens.masks.at(spec_.window);
     return {.q = queries(qk_),
-            .k = spec_.kv_source ? half(kept_kv(), 0) : keys(qk_),
-            .v = spec_.kv_source  ? half(kept_kv(), 1)
+            .k = spec_.kv_source ? half(inputs_.shared_kv.values, 0) : keys(qk_),
+            .v = spec_.kv_source  ? half(inputs_.shared_kv.values, 1)
                  : normed_values_ ? normed_values_
                                   : values(qkv_),
             .window_left = mask.window_left,
@@ -132,6 +127,35 @@ class AttentionPass final : public SublayerPass {
             .scale = spec_.scale,
             .seen_pairs = mask.seen_pairs,
             .softcap = spec_.softcap};
+  }
+
+  // Adds the new keys and values to the KV cache. The texts that have one new token then share a call.
+  void attend_through_cache(const Attention& fresh) const {
+    const DeviceTokens& tokens = inputs_.tokens;
+    if (!spec_.kv_source) {
+      pass_.device.put_rows(half(inputs_.cache, 0), fresh.k, tokens.cache_rows);
+      pass_.device.put_rows(half(inputs_.cache, 1), fresh.v, tokens.cache_rows);
+    }
+    const auto attend = [&](int64_t first, int64_t count, Tensor cache, Tensor own_keys, int64_t seen_pairs) {
+      Attention part = fresh;
+      part.q = fresh.q.slice_rows(first, count);
+      part.k = half(cache, 0);
+      part.v = half(cache, 1);
+      part.window_left = fresh.window_left.slice_cols(first, count);
+      part.own_keys = own_keys;
+      part.seen_pairs = seen_pairs;
+      pass_.device.attention(attended_.slice_rows(first, count), lse_.slice_rows(first, count), part);
+    };
+    int64_t row = 0;
+    int64_t seen_pairs = 0;
+    auto run = tokens.runs.begin();
+    for (; run != tokens.runs.end() && run->count == 1; ++run, ++row)
+      seen_pairs += std::min(run->cached + 1, spec_.window > 0 ? spec_.window : INT64_MAX);
+    if (row > 0) attend(0, row, inputs_.cache, tokens.cache_rows.slice_cols(0, row), seen_pairs);
+    for (; run != tokens.runs.end(); row += run++->count) {
+      const int64_t keys = run->cached + run->count;
+      attend(row, run->count, inputs_.cache.slice_rows(run->cache_row, keys), {}, run->count * keys);
+    }
   }
 
   // Returns the gradient of attention's own output, and replaces `hidden_gradient` by the gated output. It works on

@@ -33,6 +33,10 @@ void look_up_backward(const Pass& pass, const EmbeddingTable& table, const Devic
 
 Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
   const Tensor x = look_up(pass, model.embedding, tokens, model.spec.embedding_scale);
+  for (const VocabularySlice& run : model.trained_embedding) {
+    pass.device.gather_rows(x, pass.weights(run.weight()), choice_in(run, tokens.ids, model.spec.embedding_scale),
+                            Write::replace);
+  }
   if (model.positions != kNoGroup) {
     pass.holding(model.positions, [&] {
       if (const Tensor table = pass.weights(model.position_embedding))
@@ -46,6 +50,11 @@ Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& to
 void embed_backward(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout,
                     Tensor gradient) {
   if (dropout.probability > 0) pass.device.dropout(gradient, {gradient}, {}, dropout, 1);
+  for (const VocabularySlice& run : model.trained_embedding) {
+    pass.device.scatter_add_rows(pass.gradient(run.weight()), gradient,
+                                 choice_in(run, tokens.learning_ids, model.spec.embedding_scale));
+  }
+  pass.parameters.gradient_ready(model.has_adapters() ? model.adapters : model.vectors);
   if (model.position_embedding) scatter(pass, model.position_embedding, gradient, tokens.positions);
   look_up_backward(pass, model.embedding, tokens, model.spec.embedding_scale, gradient);
 }

@@ -13,7 +13,7 @@ void look_up_backward(const Pass& pass, const EmbeddingTable& table, const Devic
 // Returns the residual stream, taken from the arena.
 Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout);
 
-// Overwrites `gradient`.
+// Overwrites `gradient`. It is the last to add to the gradient of the adapters or the vectors, and ends their turn.
 void embed_backward(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout,
                     Tensor gradient);
 

@@ -1,6 +1,7 @@
 #include "model/layers/head.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace finetune {
 namespace {
@@ -10,25 +11,36 @@ class HeadPass {
  public:
   HeadPass(const Pass& pass, const Architecture& model, Tensor normed) : pass_(pass), model_(model), normed_(normed) {
     for (const VocabularySlice& slice : model.head) tables_.emplace_back(pass, slice.table, normed.rows);
+    for (const VocabularySlice& run : model.trained_head) trained_.emplace_back(pass, run.table, normed.rows);
   }
 
   Tensor forward(DType dtype) {
     const Tensor logits = pass_.arena.take(Use::activations, dtype, normed_.rows, model_.padded_vocab_size);
     for (size_t i = 0; i < tables_.size(); ++i) {
       pass_.holding(model_.head[i].group(),
-                    [&] { tables_[i].forward(columns(i, logits), normed_, {tables_[i].bias()}); });
+                    [&] { tables_[i].forward(columns(model_.head[i], logits), normed_, {tables_[i].bias()}); });
     }
+    for (size_t i = 0; i < trained_.size(); ++i)
+      trained_[i].forward(columns(model_.trained_head[i], logits), normed_, {});
     return logits;
   }
 
   // The result is fp32, because it is a sum over the slices.
   Tensor backward(Tensor logit_gradient) {
     const Tensor normed_gradient = pass_.floats(normed_.rows, normed_.cols);
+    Write write = Write::replace;
+    for (size_t i = 0; i < trained_.size(); ++i) {
+      const Tensor incoming = columns(model_.trained_head[i], logit_gradient);
+      trained_[i].backward_input(normed_gradient, std::exchange(write, Write::add), incoming);
+      trained_[i].backward_parameters(incoming, normed_);
+      // The frozen rows that these replace had no part in the logits.
+      pass_.device.zero(incoming);
+    }
     for (size_t i = tables_.size(); i-- > 0;) {
       const Arena::Scope scope(pass_.arena);
-      const Tensor incoming = columns(i, logit_gradient);
+      const Tensor incoming = columns(model_.head[i], logit_gradient);
       pass_.holding(model_.head[i].group(), [&] {
-        tables_[i].backward_input(normed_gradient, i + 1 == tables_.size() ? Write::replace : Write::add, incoming);
+        tables_[i].backward_input(normed_gradient, std::exchange(write, Write::add), incoming);
         tables_[i].backward_parameters(incoming, normed_);
       });
       pass_.parameters.gradient_ready(model_.head[i].group());
@@ -37,14 +49,15 @@ class HeadPass {
   }
 
  private:
-  Tensor columns(size_t i, Tensor logits) const {
-    return logits.slice_cols(model_.head[i].first_token, model_.head[i].table.outputs);
+  static Tensor columns(const VocabularySlice& slice, Tensor logits) {
+    return logits.slice_cols(slice.first_token, slice.table.outputs);
   }
 
   const Pass& pass_;
   const Architecture& model_;
   Tensor normed_;
   std::vector<LinearPass> tables_;
+  std::vector<LinearPass> trained_;
 };
 
 // For the `count` targets from the `first`.

@@ -175,6 +175,7 @@ void LayerBuilder::adapt(Linear& layer, const std::vector<LinearShape>& stored) 
   if (layer.lora_b.empty()) return;
   layer.lora_a = place(layout_.adapters, std::move(a_matrices), rank * std::ssize(layer.lora_b), layer.inputs);
   layer.lora_scale = lora_.scale;
+  layer.lora_dropout = lora_.dropout;
 }
 
 }  // namespace finetune

@@ -2,8 +2,21 @@
 
 namespace finetune {
 
-LinearPass::LinearPass(const Pass& pass, const Linear& layer, int64_t tokens)
-    : pass_(pass), layer_(layer), low_(layer.lora_a ? pass.operands(tokens, layer.lora_a.rows) : Tensor{}) {}
+LinearPass::LinearPass(const Pass& pass, const Linear& layer, int64_t tokens, const Dropout& random)
+    : pass_(pass),
+      layer_(layer),
+      dropout_{random.slots ? layer.lora_dropout : 0, random.key, random.slots},
+      low_(layer.lora_a ? pass.operands(tokens, layer.lora_a.rows) : Tensor{}) {}
+
+Tensor LinearPass::dropped(Tensor x) const {
+  if (dropout_.probability == 0) return x;
+  const Tensor result = pass_.operands(x.rows, x.cols);
+  const Arena::Scope scope(pass_.arena);
+  const Tensor wide = pass_.floats(x.rows, x.cols);
+  pass_.device.copy(wide, x, Write::replace);
+  pass_.device.dropout(result, {wide}, {}, dropout_, 1);
+  return result;
+}
 
 Tensor LinearPass::of_adapter(Tensor low, size_t index) const {
   const int64_t rank = layer_.lora_b[index].matrix.cols;
@@ -24,7 +37,8 @@ void LinearPass::forward(Tensor out, Tensor x, const Epilogue& epilogue) {
                          .scale = scale,
                          .residual = part.columns_of(epilogue.residual)});
   }
-  if (layer_.lora_a) reduce_rank(x);
+  const Arena::Scope scope(pass_.arena);
+  if (layer_.lora_a) reduce_rank(dropped(x));
   for (size_t i = 0; i < layer_.lora_b.size(); ++i) {
     const LinearPart& b = layer_.lora_b[i];
     pass_.device.matmul(b.columns_of(out), of_adapter(low_, i), pass_.weights(b.matrix),
@@ -45,7 +59,13 @@ void LinearPass::backward_input(Tensor x_gradient, Write write, Tensor out_gradi
     pass_.device.matmul(of_adapter(low_gradient_, i), b.columns_of(out_gradient), pass_.weights(b.matrix),
                         {.scale = layer_.scale * layer_.lora_scale});
   }
-  pass_.device.matmul(x_gradient, low_gradient_, pass_.weights(layer_.lora_a), {.write = Write::add});
+  if (dropout_.probability == 0)
+    return pass_.device.matmul(x_gradient, low_gradient_, pass_.weights(layer_.lora_a), {.write = Write::add});
+  const Arena::Scope scope(pass_.arena);
+  const Tensor through_a = pass_.floats(x_gradient.rows, x_gradient.cols);
+  pass_.device.matmul(through_a, low_gradient_, pass_.weights(layer_.lora_a), {});
+  pass_.device.dropout(through_a, {through_a}, {}, dropout_, 1);
+  pass_.device.copy(x_gradient, through_a, Write::add);
 }
 
 void LinearPass::backward_parameters(Tensor out_gradient, Tensor x) {
@@ -61,6 +81,8 @@ void LinearPass::backward_parameters(Tensor out_gradient, Tensor x) {
   if (const Tensor bias_gradient = pass_.gradient(layer_.bias))
     pass_.device.add_column_sums(bias_gradient, out_gradient);
   if (!layer_.lora_a) return;
+  const Arena::Scope scope(pass_.arena);
+  x = dropped(x);
   // Recomputing a block stops short of its last layer.
   if (!has_low_) reduce_rank(x);
   add_gradient(layer_.lora_a, low_gradient_, x, 1);

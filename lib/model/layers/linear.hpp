@@ -30,6 +30,7 @@ struct Linear {
   Parameter lora_a;
   std::vector<LinearPart> lora_b;
   float lora_scale = 0;
+  float lora_dropout = 0;  // the A matrices share one mask
 };
 
 // What rides on a layer's GEMM: out = scale * (the layer without its bias) + bias + residual.
@@ -42,8 +43,9 @@ struct Epilogue {
 // One batch's way through a layer.
 class LinearPass {
  public:
-  // Takes room for x A^T from the arena. The arguments must outlive this.
-  LinearPass(const Pass& pass, const Linear& layer, int64_t tokens);
+  // Takes room for x A^T from the arena. The arguments must outlive this. LoRA's dropout takes the key and the
+  // slots of `random`, and is off without them.
+  LinearPass(const Pass& pass, const Linear& layer, int64_t tokens, const Dropout& random = {});
 
   Tensor bias() const { return pass_.weights(layer_.bias); }
   void forward(Tensor out, Tensor x, const Epilogue& epilogue);
@@ -56,12 +58,15 @@ class LinearPass {
   bool needs_input() const { return layer_.lora_a || pass_.gradient(layer_.weights.front().matrix); }
 
  private:
+  // What A reads, from the arena if it is not `x`.
+  Tensor dropped(Tensor x) const;
   void reduce_rank(Tensor x);
   // The columns of x A^T, or of its gradient, that belong to an adapter.
   Tensor of_adapter(Tensor low, size_t index) const;
 
   const Pass& pass_;
   const Linear& layer_;
+  Dropout dropout_;
   Tensor low_;  // x A^T
   bool has_low_ = false;
   Tensor low_gradient_;

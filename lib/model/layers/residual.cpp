@@ -1,15 +1,26 @@
 #include "model/layers/residual.hpp"
 
+#include "model/mixers/text_by_text.hpp"
+
 namespace finetune {
+namespace {
+
+// Tokens' keys count up from 0, so these count down.
+Dropout for_adapter(const Dropout& of_branch, uint64_t index) {
+  return {0, derive_key(of_branch.key, ~index), of_branch.slots};
+}
+
+}  // namespace
 
 ResidualPass::ResidualPass(const Pass& pass, const Residual& layer, const LayerInputs& inputs)
     : pass_(pass),
       layer_(layer),
       dropout_(inputs.dropout_at(layer.dropout_site)),
       statistics_(pass.floats(inputs.rows, 2)),
-      input_(pass, layer.sublayer->input, inputs.rows),
-      sublayer_(layer.sublayer->start(pass, inputs)),
-      output_(pass, layer.sublayer->output, inputs.rows) {
+      input_(pass, layer.sublayer->input, inputs.rows, for_adapter(dropout_, 0)),
+      sublayer_(inputs.state && layer.sublayer->state_size() > 0 ? start_text_by_text(pass, *layer.sublayer, inputs)
+                                                                 : layer.sublayer->start(pass, inputs)),
+      output_(pass, layer.sublayer->output, inputs.rows, for_adapter(dropout_, 1)) {
   if (!layer.output_norm.weight) return;
   branch_ = pass.floats(inputs.rows, layer.sublayer->output.outputs);
   branch_statistics_ = pass.floats(inputs.rows, 2);

@@ -22,14 +22,16 @@ struct SharedKv {
 struct LayerInputs {
   const DeviceTokens& tokens;
   Dropout dropout = {};  // with this block's own key
-  // When generating: the mixer's cache up to and including these tokens, whose rows it fills.
+  // When generating: the mixer's cache, in which it fills the rows of these tokens.
   Tensor cache = {};
-  int64_t rows = tokens.count();  // fewer for a chunk of the tokens, which only a feed-forward can take
-  // When generating: a recurrent mixer's state before these tokens, which it moves on past them.
+  int64_t rows = tokens.count();  // fewer for a feed-forward's chunk, or for one text in a recurrent mixer
+  // When generating: a recurrent mixer's state for each slot, which it moves on past these tokens.
   Tensor state = {};
   SharedKv shared_kv = {};  // unless there is a cache
   Tensor per_layer = {};  // this block's own embedding of the tokens, which its backward pass replaces by its gradient
+  int64_t first_row = 0;  // among `tokens`, if there are fewer `rows`
 
+  Tensor positions() const { return tokens.positions.indices.slice_cols(first_row, rows); }
   LayerInputs chunk(int64_t first, int64_t count) const { return {tokens, dropout.of_rows(first, count), {}, count}; }
   Dropout dropout_at(DropoutSite site) const {
     return {dropout.probability, derive_key(dropout.key, static_cast<uint64_t>(site)), dropout.slots};
@@ -67,8 +69,8 @@ class Sublayer {
   virtual std::unique_ptr<SublayerPass> start(const Pass& pass, const LayerInputs& inputs) const = 0;
   // What it keeps of each of `capacity` tokens while generating, if anything.
   virtual Tensor take_cache(const Pass& /*pass*/, int64_t /*capacity*/) const { return {}; }
-  // What it keeps of the text as a whole, if anything: an fp32 vector, which is zero for no text.
-  virtual Tensor take_state(const Pass& /*pass*/) const { return {}; }
+  // How many floats it keeps of a text as a whole. They are zero for no text.
+  virtual int64_t state_size() const { return 0; }
 
   Linear input;
   // Whether its first kernel adds the input projection's bias as it reads, which is cheaper than a GEMM's adding it.

@@ -36,12 +36,25 @@ std::vector<int32_t> within_window(std::vector<int32_t> window_left, int64_t win
 
 std::vector<int32_t> rope_rows_of(const TokenBatch& batch, const RopeSpec& rope) {
   std::vector<int32_t> rows = batch.positions;
+  auto row = rows.begin();
+  for (const CachedRun& run : batch.runs) {
+    for (const auto end = row + run.count; row != end; ++row) *row += narrow<int32_t>(rope.first_row(run.text_length));
+  }
+  if (!batch.runs.empty()) return rows;
   int64_t length = 0;
   for (size_t i = rows.size(); i-- > 0;) {
     const int32_t position = batch.positions[i];
-    if (length == 0) length = std::max<int64_t>(position + 1, batch.text_length);
+    if (length == 0) length = position + 1;
     rows[i] += narrow<int32_t>(rope.first_row(length));
     if (position == 0) length = 0;
+  }
+  return rows;
+}
+
+std::vector<int32_t> cache_rows_of(const std::vector<CachedRun>& runs) {
+  std::vector<int32_t> rows;
+  for (const CachedRun& run : runs) {
+    for (int64_t i = 0; i < run.count; ++i) rows.push_back(narrow<int32_t>(run.cache_row + run.cached + i));
   }
   return rows;
 }
@@ -80,7 +93,9 @@ DeviceTokens::DeviceTokens(const Pass& pass, const ModelSpec& spec, const TokenB
       predictors(upload_choice(pass, batch.predictors, for_backward)),
       targets(upload(pass, batch.targets)),
       slots(for_backward ? upload(pass, batch.slots) : Tensor{}),
-      max_targets(batch.max_targets) {
+      max_targets(batch.max_targets),
+      runs(batch.runs),
+      cache_rows(runs.empty() ? Tensor{} : upload(pass, cache_rows_of(runs))) {
   if (const auto rope = spec.rope(); rope && !rope->long_paces.empty())
     rope_rows = upload(pass, rope_rows_of(batch, *rope));
   for (const LayerSpec& layer : spec.layers) {

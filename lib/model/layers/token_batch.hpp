@@ -9,6 +9,15 @@
 
 namespace finetune {
 
+// Some of the tokens of a text whose earlier ones are in a cache.
+struct CachedRun {
+  int64_t slot = 0;
+  int64_t cache_row = 0;  // of the text's first token
+  int64_t cached = 0;     // how many come before these
+  int64_t count = 0;
+  int64_t text_length = 0;  // these may not be its last
+};
+
 struct TokenBatch {
   // The batch that needs the most memory of any with `sequences` of at most `length` tokens, for dry runs.
   static TokenBatch largest(int64_t sequences, int64_t length);
@@ -23,8 +32,8 @@ struct TokenBatch {
   std::vector<TokenId> targets;
   // The most targets that any rank has in this micro-batch. All run the head as often, because it may communicate.
   int64_t max_targets = 0;
-  // When generating: the length of the whole text, of which these tokens may not be the last.
-  int64_t text_length = 0;
+  // When generating: whose tokens these are, in order. Those of one token come first.
+  std::vector<CachedRun> runs = {};
 };
 
 struct AttentionMask {
@@ -48,6 +57,8 @@ struct DeviceTokens {
   Tensor targets;
   Tensor slots;
   int64_t max_targets;
+  std::vector<CachedRun> runs;
+  Tensor cache_rows;  // int32: where each token is kept, if there are runs
 };
 
 }  // namespace finetune

@@ -7,7 +7,7 @@ namespace {
 
 struct ConvolutionLayer final : Sublayer {
   std::unique_ptr<SublayerPass> start(const Pass& pass, const LayerInputs& inputs) const override;
-  Tensor take_state(const Pass& pass) const override { return pass.floats(1, filter.history() * input.outputs); }
+  int64_t state_size() const override { return filter.history() * input.outputs; }
 
   FilterLayer filter;
 };

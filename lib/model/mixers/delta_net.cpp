@@ -14,9 +14,7 @@ constexpr int64_t kSegmentTokens = 16 * int64_t{kDeltaChunk};
 struct DeltaNetLayer final : Sublayer {
   std::unique_ptr<SublayerPass> start(const Pass& pass, const LayerInputs& inputs) const override;
   // The filter's last inputs, and then the delta rule's state.
-  Tensor take_state(const Pass& pass) const override {
-    return pass.floats(1, history_elements() + state_rows() * spec.value_size);
-  }
+  int64_t state_size() const override { return history_elements() + state_rows() * spec.value_size; }
 
   int64_t history_elements() const { return filter.history() * spec.convolved_cols(); }
   int64_t state_rows() const { return spec.heads * spec.key_size; }
@@ -130,7 +128,7 @@ class DeltaNetPass final : public SublayerPass {
             .decay = decay(projected),
             .log_rate = pass_.weights(layer_.log_rate),
             .decay_bias = pass_.weights(layer_.decay_bias),
-            .positions = inputs_.tokens.positions.indices.slice_cols(segment * kSegmentTokens, qkv.rows),
+            .positions = inputs_.positions().slice_cols(segment * kSegmentTokens, qkv.rows),
             .key_size = spec_.key_size,
             .state = state_before(segment)};
   }

@@ -24,12 +24,7 @@ void FilterInputs::exchange_history(int64_t cols) const {
 }
 
 ShortConvolution FilterInputs::operands(Tensor x, Tensor in_gate, Tensor out_gate) const {
-  return {x,
-          in_gate,
-          out_gate,
-          pass_.weights(filter_.weight),
-          pass_.weights(filter_.bias),
-          inputs_.tokens.positions.indices};
+  return {x, in_gate, out_gate, pass_.weights(filter_.weight), pass_.weights(filter_.bias), inputs_.positions()};
 }
 
 ShortConvolutionGradients FilterInputs::gradients(Tensor x, Tensor in_gate, Tensor out_gate) const {

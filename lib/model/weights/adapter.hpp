@@ -17,11 +17,18 @@ struct LoraSpec {
   float scale = 0;
   std::set<std::string> modules;  // in full, as in "model.layers.0.self_attn.q_proj"
   bool nf4 = false;               // the blocks' matrices, adapted or not, are rounded to NF4
+  float dropout = 0;              // of what A reads, in training
+  // These have rows of their own, which replace the embedding's and a tied head's, and an untied one's if
+  // `head_tokens`.
+  std::vector<std::int32_t> tokens = {};
+  bool head_tokens = false;
 };
 
 // The names of a module's A and B in an adapter's file.
 std::string lora_a_name(const std::string& module);
 std::string lora_b_name(const std::string& module);
+// And that of the rows that `tokens` have in it.
+std::string token_rows_name(const std::string& module);
 
 // As in PEFT, a target is a module's name or its last dotted parts.
 inline bool is_target(const std::string& module, const std::string& target) {
@@ -43,6 +50,10 @@ struct Adapter {
   std::string base_revision;
   // Tensors that PEFT would load over the model's own: the model's name for each, by the adapter's.
   std::map<std::string, std::string> base_tensors;
+  std::set<std::string> token_modules;  // those that have rows for `lora.tokens`
+
+  // The folder or hub name of the model that it was trained on. Not knowing is an InputError.
+  std::string find_base() const;
 };
 
 }  // namespace finetune

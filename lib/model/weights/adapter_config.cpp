@@ -34,6 +34,7 @@ const std::set<std::string> kKnownAdapterKeys{"auto_mapping",
                                               "runtime_config",
                                               "target_modules",
                                               "task_type",
+                                              "trainable_token_indices",
                                               "use_rslora"};
 
 // PiSSA, OLoRA, LoftQ and their kin also change the model's own weights, which the adapter does not hold.
@@ -89,6 +90,21 @@ void check_plain_lora(const ModelConfig& config) {
     if (kKnownAdapterKeys.contains(key) || value == false || value.empty()) continue;
     config.refuse(key, "off, as only plain LoRA is implemented", "merge this adapter with PEFT");
   }
+}
+
+std::vector<TokenId> read_trained_tokens(const ModelConfig& config) {
+  constexpr const char* kKey = "trainable_token_indices";
+  if (!config.has(kKey)) return {};
+  const bool by_module = config.find(kKey)->is_object();
+  const ModelConfig lists = by_module ? config.section(kKey) : config;
+  std::set<std::vector<TokenId>> distinct;
+  for (const std::string& key : by_module ? lists.keys() : std::vector<std::string>{kKey})
+    distinct.insert(lists.tokens(key, {}));
+  std::vector<TokenId> tokens = distinct.empty() ? std::vector<TokenId>() : *distinct.begin();
+  const std::set<TokenId> sorted(tokens.begin(), tokens.end());
+  if (distinct.size() > 1 || sorted.size() < tokens.size() || sorted.contains(-1))
+    config.refuse(kKey, "one list of different token ids", "merge this adapter with PEFT");
+  return tokens;
 }
 
 void check_targets(const ModelConfig& config, const std::set<std::string>& modules) {

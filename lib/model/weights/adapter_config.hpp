@@ -13,4 +13,7 @@ void check_plain_lora(const ModelConfig& config);
 // PEFT drops the tensors of a module that the config does not select, so those are refused.
 void check_targets(const ModelConfig& config, const std::set<std::string>& modules);
 
+// trainable_token_indices, which must be the same for each module that has any.
+std::vector<TokenId> read_trained_tokens(const ModelConfig& config);
+
 }  // namespace finetune

@@ -27,17 +27,26 @@ ModelSource open_base(const std::string& name, const std::optional<Adapter>& ada
 
 ChosenModel::ChosenModel(const ModelChoice& choice)
     : adapter(choice.adapter.empty() ? std::nullopt : std::optional<Adapter>(choice.adapter)),
-      source(open_base(choice.model, adapter)),
+      source(open_base(choice.model.empty() && adapter ? adapter->find_base() : choice.model, adapter)),
       spec(read_spec(source)),
       base_was_chosen(choice.nf4.has_value()) {
   if (adapter) {
     fit_to_text_model(*adapter, spec);
     check_adapter(*adapter, spec);
+    for (const TokenId id : adapter->lora.tokens) {
+      if (id >= spec.vocab_size) spec.add_token(id);
+    }
     add_end_tokens(spec, adapter->source);
     lora = adapter->lora;
     layered_.emplace(source.name(), [this](const std::string& file) { return find_layered(file); });
   }
   lora.nf4 = choice.nf4.value_or(lora.nf4);
+}
+
+std::vector<TokenId> ChosenModel::add_tokens(const std::vector<std::string>& spellings) {
+  grown_ = std::make_unique<GrownTokenizer>(tokenizer_source(), spellings);
+  for (const TokenId id : grown_->new_ids()) spec.add_token(id);
+  return grown_->new_ids();
 }
 
 std::optional<fs::path> ChosenModel::find_layered(const std::string& file) {

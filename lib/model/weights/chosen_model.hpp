@@ -5,11 +5,12 @@
 
 #include "model/families/family.hpp"
 #include "model/weights/adapter.hpp"
+#include "model/weights/grown_tokenizer.hpp"
 
 namespace finetune {
 
 struct ModelChoice {
-  std::string model;
+  std::string model;        // if empty, the one that the adapter was trained on
   std::string adapter;      // may be empty
   std::optional<bool> nf4;  // by default, as the adapter was trained
 };
@@ -23,7 +24,9 @@ class ChosenModel {
 
   // The tokenizer, the chat templates and generation_config.json: each is the adapter's if it has one, else the
   // model's.
-  ModelSource& tokenizer_source() { return layered_ ? *layered_ : source; }
+  ModelSource& tokenizer_source() { return grown_ ? grown_->source() : layered_ ? *layered_ : source; }
+  // Gives the tokenizer these special tokens, and `spec` rows for them. Returns the ids of those that it did not have.
+  std::vector<TokenId> add_tokens(const std::vector<std::string>& spellings);
   // True the first time if the weights changed `spec`: as in transformers, a head that differs is not tied.
   bool fetch_weights();
 
@@ -37,6 +40,7 @@ class ChosenModel {
   std::optional<fs::path> find_layered(const std::string& file);
 
   std::optional<ModelSource> layered_;
+  std::unique_ptr<GrownTokenizer> grown_;
   std::optional<bool> adapter_has_template_;
   bool fetched_ = false;
 };

@@ -62,7 +62,12 @@ void InitialWeights::read(GroupId id, int64_t first, std::span<float> values) {
   std::ranges::fill(values, 0.0F);
   for (const TensorPart& part : group.parts_within(first, std::ssize(values))) {
     float* out = values.data() + (part.offset - first);
-    if (reader != nullptr) {
+    const bool lacks_it = reader == nullptr || (group.kind == GroupKind::adapters && !reader->contains(part.name));
+    if (const auto table = model_.token_tables.find(part.name);
+        lacks_it && base_ && table != model_.token_tables.end()) {
+      const std::vector<float>& mean = base_->mean_row(table->second);
+      for (int64_t i = 0; i < part.count; ++i) out[i] = mean[(part.first + i) % std::ssize(mean)];
+    } else if (!lacks_it) {
       load(*reader, part, out);
     } else {
       make(part, out);

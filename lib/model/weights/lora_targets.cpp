@@ -67,6 +67,12 @@ void fit_to_text_model(Adapter& adapter, const ModelSpec& spec) {
     throw InputError("{}: changes {}, which is not part of the text model; merge this adapter with PEFT",
                      files.location(), printable(module));
   }
+  for (const std::string& module : std::exchange(adapter.token_modules, {})) {
+    const std::string weight = own_name(module + ".weight");
+    const std::string own = weight.substr(0, weight.rfind('.'));
+    adapter.token_modules.insert(own);
+    weights->add(token_rows_name(own), token_rows_name(module));
+  }
   if (adapter.lora.modules.empty())
     throw InputError("{}: adapts no part of the text model; choose another adapter", files.location());
   for (auto& [copy, name] : adapter.base_tensors) {
@@ -93,6 +99,16 @@ void check_adapter(const Adapter& adapter, const ModelSpec& spec) {
     if (shape == shapes.end()) refuse(fmt::format("adapts {}, which this {} model does not have", module, spec.family));
     check_shape(lora_a_name(module), {adapter.lora.rank, shape->inputs});
     check_shape(lora_b_name(module), {shape->outputs, adapter.lora.rank});
+  }
+  if (adapter.lora.tokens.empty()) return;
+  if (adapter.lora.modules.contains(spec.names.head.hf)) refuse("has both LoRA on the head and trained tokens");
+  const std::string embedding = spec.names.base + spec.names.embedding.hf;
+  std::set<std::string> modules = adapter.token_modules;
+  modules.insert(embedding);
+  for (const std::string& module : modules) {
+    if (module != embedding && module != spec.names.head.hf)
+      refuse(fmt::format("has trained tokens in {}", printable(module)));
+    check_shape(token_rows_name(module), {std::ssize(adapter.lora.tokens), spec.hidden_size});
   }
 }
 

@@ -145,6 +145,8 @@ std::string model_config_text(ModelSource& source, const ModelSpec& spec, DType 
   // The dtype to load in has two keys, by the version of transformers.
   config["torch_dtype"] = dtype == DType::f32 ? "float32" : dtype == DType::f16 ? "float16" : "bfloat16";
   if (config.contains("dtype")) config["dtype"] = config["torch_dtype"];
+  if (spec.new_rows > 0)
+    (config.contains("text_config") ? config["text_config"] : config)["vocab_size"] = spec.vocab_size;
   if (!spec.tied_head) config["tie_word_embeddings"] = false;
   // LFM2's own key overrides that one.
   if (config.contains("tie_embedding")) config["tie_embedding"] = spec.tied_head;
@@ -157,18 +159,23 @@ std::string adapter_config_text(const ModelSource& source, const ModelSpec& spec
   const double alpha = double{lora.scale} * static_cast<double>(lora.rank);
   const bool whole = std::abs(alpha - std::round(alpha)) < 1e-6 * alpha;
   const bool local = source.is_folder();
-  return file_text(
-      {{"peft_type", "LORA"},
-       {"task_type", "CAUSAL_LM"},
-       {"base_model_name_or_path", local ? fs::path(source.name()).filename().string() : source.repository()},
-       {"revision", local ? Json() : Json(source.commit())},
-       {"r", lora.rank},
-       {"lora_alpha", whole ? Json(std::llround(alpha)) : Json(alpha)},
-       {"lora_dropout", 0.0},
-       {"target_modules", target_modules(spec, lora)},
-       {"fan_in_fan_out", spec.input_major},
-       {"bias", "none"},
-       {"inference_mode", true}});
+  Json config({{"peft_type", "LORA"},
+               {"task_type", "CAUSAL_LM"},
+               {"base_model_name_or_path", local ? fs::path(source.name()).filename().string() : source.repository()},
+               {"revision", local ? Json() : Json(source.commit())},
+               {"r", lora.rank},
+               {"lora_alpha", whole ? Json(std::llround(alpha)) : Json(alpha)},
+               {"lora_dropout", std::round(double{lora.dropout} * 1e6) / 1e6},
+               {"target_modules", target_modules(spec, lora)},
+               {"fan_in_fan_out", spec.input_major},
+               {"bias", "none"},
+               {"inference_mode", true}});
+  if (lora.tokens.empty()) return file_text(config);
+  // PEFT carries a plain list over to a tied head.
+  const bool both = lora.head_tokens && !spec.tied_head;
+  config["trainable_token_indices"] =
+      both ? Json{{spec.names.embedding.hf, lora.tokens}, {spec.names.head.hf, lora.tokens}} : Json(lora.tokens);
+  return file_text(config);
 }
 
 }  // namespace finetune

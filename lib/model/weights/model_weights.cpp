@@ -48,12 +48,16 @@ bool same_values(WeightReader& one, const std::string& name, WeightReader& other
 
 }  // namespace
 
-ModelWeights::ModelWeights(const Architecture& model, ModelSource& source) : RespelledWeights(open_weights(source)) {
+ModelWeights::ModelWeights(const Architecture& model, ModelSource& source)
+    : RespelledWeights(open_weights(source)),
+      tables_{model.spec.embedding_name(), model.spec.head_name()},
+      new_tokens_(model.spec.new_tokens.begin(), model.spec.new_tokens.end()),
+      vocab_size_(model.spec.vocab_size) {
   const auto refuse = [&](const std::string& fault) {
     throw InputError("{}: {}; use the weights and the config of one model", location(), fault);
   };
   const ModelSpec& spec = model.spec;
-  const std::string head = spec.names.head.hf + ".weight";
+  const std::string head = spec.head_name();
   std::set<std::string> used{find_spelling(files(), spec, head).value_or(head)};
   for (const auto& [name, shape] : model.shapes) {
     std::optional<std::string> found = find_spelling(files(), spec, name);
@@ -61,7 +65,9 @@ ModelWeights::ModelWeights(const Architecture& model, ModelSource& source) : Res
     if (!found && spec.tied_head && name == spec.embedding_name()) found = find_spelling(files(), spec, head);
     if (!found) refuse(fmt::format("has no tensor {}, which config.json calls for", name));
     const std::vector<int64_t> stored = files().describe(*found).shape;
-    if (stored != shape) refuse(fmt::format("{} has shape {}, but config.json calls for {}", name, stored, shape));
+    std::vector<int64_t> wanted = shape;
+    if (tables_.contains(name)) wanted.front() -= spec.new_rows;
+    if (stored != wanted) refuse(fmt::format("{} has shape {}, but config.json calls for {}", name, stored, wanted));
     add(name, *found);
     used.insert(*found);
   }
@@ -71,6 +77,47 @@ ModelWeights::ModelWeights(const Architecture& model, ModelSource& source) : Res
     if (!is_carried(spec, name))
       refuse(fmt::format("holds {}, which the model of config.json has no place for", printable(name)));
     carried_.push_back(name);
+  }
+}
+
+const std::vector<float>& ModelWeights::mean_row(const std::string& name) {
+  const std::lock_guard lock(averaging_);
+  std::vector<float>& mean = means_[spelling(name)];
+  if (!mean.empty()) return mean;
+  const std::vector<int64_t> shape = RespelledWeights::describe(name).shape;
+  const int64_t width = shape[1];
+  const int64_t elements = shape[0] * width;
+  std::vector<double> sums(static_cast<size_t>(width));
+  std::vector<float> piece(static_cast<size_t>(round_up(kMiB, width)));
+  for (int64_t first = 0; first < elements; first += std::ssize(piece)) {
+    const int64_t count = std::min(std::ssize(piece), elements - first);
+    RespelledWeights::read(name, first, count, piece.data(), DType::f32);
+    for (int64_t row = 0; row < count; row += width) {
+      for (int64_t col = 0; col < width; ++col) sums[col] += piece[row + col];
+    }
+  }
+  for (const double sum : sums) mean.push_back(static_cast<float>(sum / static_cast<double>(shape[0])));
+  return mean;
+}
+
+StoredTensor ModelWeights::describe(const std::string& name) const {
+  StoredTensor tensor = RespelledWeights::describe(name);
+  if (has_new_rows(name)) tensor.shape.front() = vocab_size_;
+  return tensor;
+}
+
+void ModelWeights::read(const std::string& name, int64_t first, int64_t count, void* out, DType dtype) {
+  if (!has_new_rows(name)) return RespelledWeights::read(name, first, count, out, dtype);
+  const std::vector<int64_t> stored = RespelledWeights::describe(name).shape;
+  const int64_t width = stored[1];
+  if (const int64_t there = stored[0] * width - first; there > 0)
+    RespelledWeights::read(name, first, std::min(count, there), out, dtype);
+  for (int64_t row = first / width; row * width < first + count; ++row) {
+    if (row < stored[0] && !new_tokens_.contains(row)) continue;
+    const int64_t begin = std::max(first, row * width);
+    convert(static_cast<std::byte*>(out) + (begin - first) * size_of(dtype), dtype,
+            mean_row(name).data() + (begin - row * width), DType::f32,
+            std::min(first + count, (row + 1) * width) - begin);
   }
 }
 
@@ -90,7 +137,7 @@ std::shared_ptr<ModelWeights> open_model_weights(const Architecture& model, Mode
 
 bool has_own_head(const ModelSpec& spec, ModelSource& source) {
   const std::unique_ptr<WeightReader> files = open_weights(source);
-  const std::optional<std::string> head = find_spelling(*files, spec, spec.names.head.hf + ".weight");
+  const std::optional<std::string> head = find_spelling(*files, spec, spec.head_name());
   const std::optional<std::string> embedding = find_spelling(*files, spec, spec.embedding_name());
   return embedding && head && !same_values(*files, *head, *files, *embedding, DType::f32);
 }

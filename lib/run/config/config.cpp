@@ -48,7 +48,7 @@ std::vector<DataEntry> read_entries(Settings& settings, const std::string& key, 
 }
 
 DeviceRequest read_devices(Settings& settings) {
-  DeviceRequest request;
+  DeviceRequest request{.is_long_work = true};
   request.kind = choice_or_auto<DeviceKind>(settings, "device", {"cpu", "cuda"}, {DeviceKind::cpu, DeviceKind::cuda});
   const Json& gpus = settings.value("gpus");
   const auto is_index = [&](const Json& index) {
@@ -113,7 +113,10 @@ TrainingConfig read_training(Settings& settings) {
   training.eval_every = settings.integer("training.eval_every", 0, std::nullopt).value_or(0);
   training.initial_loss_scale =
       *settings.number("training.initial_loss_scale", {1, 1e30, "a number, at least 1"}, 65536);
+  training.keeps_best = settings.choice("training.result", {"last", "best"}) == 1;
+  training.patience = *settings.integer("training.patience", 0, 0);
   training.sample_prompts = settings.strings("training.sample_prompts");
+  if (!settings.is_given("training.sample_prompts")) training.sample_prompts.reset();
   training.sample_tokens = *settings.integer("training.sample_tokens", 1, 64);
   return training;
 }
@@ -205,6 +208,7 @@ std::optional<LoraConfig> read_lora(Settings& settings, const fs::path& base) {
   const double twice_the_rank = 2 * static_cast<double>(lora.rank);
   lora.alpha =
       settings.number("lora.alpha", kModerate, fresh ? std::optional(twice_the_rank) : std::nullopt).value_or(0);
+  lora.dropout = *settings.number("lora.dropout", kFraction, 0);
   lora.targets = settings.strings("lora.targets");
   lora.nf4 = choice_or_auto<bool>(settings, "lora.base", {"nf4", "original"}, {true, false});
   return lora;
@@ -263,6 +267,7 @@ RunConfig parse_config(std::string_view text, const fs::path& path, const std::v
   config.seed = read_seed(settings);
   config.random_init = settings.choice("init", {"pretrained", "random"}) == 1;
   config.profile = settings.boolean("profile", false);
+  config.add_tokens = settings.strings("add_tokens");
   config.devices = read_devices(settings);
   config.precision =
       choice_or_auto<DType>(settings, "precision", {"fp32", "fp16", "bf16"}, {DType::f32, DType::f16, DType::bf16});

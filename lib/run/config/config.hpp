@@ -26,7 +26,9 @@ struct TrainingConfig {
   double dropout = 0;
   int64_t eval_every = 0;
   double initial_loss_scale = 0;
-  std::vector<std::string> sample_prompts;
+  bool keeps_best = false;  // the result is the step with the least held-out loss, and not the last
+  int64_t patience = 0;
+  std::optional<std::vector<std::string>> sample_prompts;  // by default, from the held-out rows
   int64_t sample_tokens = 0;
 };
 
@@ -51,6 +53,7 @@ struct OptimizerConfig {
 struct LoraConfig {
   int64_t rank = 0;
   double alpha = 0;
+  double dropout = 0;
   std::vector<std::string> targets;  // none means every linear layer of the blocks
   std::optional<bool> nf4;           // by default, as `init` was trained
   std::string init;                  // an adapter to start from, which then gives the first three settings
@@ -64,6 +67,7 @@ struct RunConfig {
   uint64_t seed = 0;
   bool random_init = false;
   bool profile = false;
+  std::vector<std::string> add_tokens;
   DeviceRequest devices;
   std::optional<DType> precision;
   DataConfig data;

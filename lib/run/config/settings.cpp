@@ -5,10 +5,12 @@
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "core/error.hpp"
 #include "core/strict_json.hpp"
 #include "core/wording.hpp"
+#include "run/config/foreign_keys.hpp"
 
 namespace finetune {
 namespace {
@@ -175,6 +177,19 @@ size_t Settings::choice(const std::string& key, const std::vector<std::string>& 
   return static_cast<size_t>(found - words.begin());
 }
 
+std::string Settings::advice_for(const std::string& name, const std::vector<std::string>& siblings) const {
+  // The right name in the wrong section is a likelier slip than a misspelling.
+  const auto moved = std::ranges::find(known_, name, last_part);
+  if (moved != known_.end()) return fmt::format("did you mean {}?", *moved);
+  if (const auto advice = advice_for_foreign_key(name)) return std::string(*advice);
+  std::vector<std::string> close;
+  std::ranges::copy_if(siblings, std::back_inserter(close),
+                       [&](const std::string& other) { return is_close(name, other); });
+  if (!close.empty()) return fmt::format("did you mean {}?", nearest_word(name, close));
+  const std::set<std::string> sorted(siblings.begin(), siblings.end());
+  return fmt::format("the keys here are {}", fmt::join(sorted, ", "));
+}
+
 void Settings::reject_unknown_keys() const { reject_unknown_keys(*given_, ""); }
 
 void Settings::reject_unknown_keys(const Json& section, const std::string& prefix) const {
@@ -194,11 +209,7 @@ void Settings::reject_unknown_keys(const Json& section, const std::string& prefi
       throw InputError("{}: unknown key \"{}\"; nest it, as {{\"{}\": {{\"{}\": ...}}}}", source_, key,
                        key.substr(0, key.find('.')), last_part(key));
     }
-    // The right name in the wrong section is a likelier slip than a distant misspelling.
-    const auto moved = std::find_if(known_.begin(), known_.end(),
-                                    [&](const std::string& other) { return last_part(other) == entry.key(); });
-    throw InputError("{}: unknown key {}; did you mean {}?", place_of(key), key,
-                     moved != known_.end() ? *moved : nearest_word(entry.key(), siblings));
+    throw InputError("{}: unknown key {}; {}", place_of(key), key, advice_for(entry.key(), siblings));
   }
 }
 

@@ -60,6 +60,7 @@ class Settings {
  private:
   void apply_override(const std::string& assignment);
   void reject_unknown_keys(const Json& section, const std::string& prefix) const;
+  std::string advice_for(const std::string& name, const std::vector<std::string>& siblings) const;
 
   std::string source_;
   std::unique_ptr<Json> given_;

@@ -52,8 +52,8 @@ Workload Job::workload_on(const DeviceInfo& device) const {
 }
 
 int64_t Job::sample_window() const {
-  constexpr int64_t kLongest = 1024;
-  return config.training.sample_prompts.empty() ? 0 : std::min(read_options.sequence_length, kLongest);
+  const auto& prompts = config.training.sample_prompts;
+  return std::min<int64_t>(read_options.sequence_length, !prompts ? 512 : prompts->empty() ? 0 : 1024);
 }
 
 bool Job::untie_own_head(const fs::path& checkpoint) {
@@ -64,6 +64,12 @@ bool Job::untie_own_head(const fs::path& checkpoint) {
   }
   model = Architecture(spec, read_options.sequence_length, lora);
   return !spec.tied_head;
+}
+
+void Job::train_tokens(std::vector<TokenId> tokens) {
+  lora.tokens = std::move(tokens);
+  lora.head_tokens = true;
+  model = Architecture(spec, read_options.sequence_length, lora);
 }
 
 InitialWeights Job::initial_weights() { return {model, base_weights(), adapter ? &*adapter : nullptr, config.seed}; }

@@ -27,6 +27,8 @@ class Job : public StartingPoint {
   // Fetches the weight files, and returns whether they gave `model` a head that its config does not have. A run that
   // has a `checkpoint` keeps the head that it began with.
   bool untie_own_head(const fs::path& checkpoint);
+  // Has LoRA train the rows of these tokens and no others.
+  void train_tokens(std::vector<TokenId> tokens);
   // What step 1 starts from. Fetches the weight files if need be.
   InitialWeights initial_weights();
 

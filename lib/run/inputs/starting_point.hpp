@@ -9,6 +9,9 @@ namespace finetune {
 
 struct StartingPoint : ChosenModel {
   explicit StartingPoint(const RunConfig& config);
+
+  // Why LoRA cannot train more tokens' rows, with the remedy.
+  std::optional<std::string> obstacle_to_training_tokens() const;
 };
 
 }  // namespace finetune

@@ -31,9 +31,10 @@ DiskNeeds DiskNeeds::of(const Job& job, DType precision, int64_t result_bytes, i
   const SaveConfig& saving = job.config.saving;
   const int64_t metrics_bytes = steps.value_or(0) * kBytesPerEntry;
   int64_t most_saves = steps.value_or(INT32_MAX);
-  if (saving.minutes == 0 && saving.every > 0) most_saves = ceil_div(most_saves, saving.every);
+  const bool keeps_best = job.config.training.keeps_best;
+  if (saving.minutes == 0 && saving.every > 0 && !keeps_best) most_saves = ceil_div(most_saves, saving.every);
   return {result_bytes + metrics_bytes, tensor_bytes(job, precision) + untrained_bytes + metrics_bytes,
-          saving.is_on() ? saving.keep : 0, most_saves};
+          saving.is_on() || keeps_best ? saving.keep + (keeps_best ? 1 : 0) : 0, most_saves};
 }
 
 // The oldest checkpoint goes only after the newest is safe, and before the result is written.

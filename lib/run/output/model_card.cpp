@@ -8,6 +8,7 @@
 #include "checkpoint/own_files.hpp"
 #include "core/wording.hpp"
 #include "hub/hub_name.hpp"
+#include "report/best_step.hpp"
 
 namespace finetune {
 namespace {
@@ -81,11 +82,12 @@ std::string settings_section(const RunFacts& facts, const RunRecord& record) {
   const Json config = parse_json(facts.job.config.resolved, "config");
   std::string text = fmt::format(
       "\n## Settings\n\n| Setting | Value |\n| --- | --- |\n| `precision` | `{}` |\n| `training.steps` | `{}` |\n",
-      name_of(facts.placement.precision), record.total_steps);
-  for (const char* key : {"training.batch_size", "training.dropout", "data.sequence_length", "data.packing",
-                          "data.train_on", "data.eval_fraction", "optimizer.name", "optimizer.learning_rate",
-                          "optimizer.schedule", "optimizer.warmup_steps", "optimizer.betas", "optimizer.weight_decay",
-                          "optimizer.clip_norm", "lora.rank", "lora.alpha", "lora.targets", "lora.base", "seed"}) {
+      name_of(facts.placement.precision), record.steps.size());
+  for (const char* key :
+       {"training.batch_size", "training.dropout", "data.sequence_length", "data.packing", "data.train_on",
+        "data.eval_fraction", "optimizer.name", "optimizer.learning_rate", "optimizer.schedule",
+        "optimizer.warmup_steps", "optimizer.betas", "optimizer.weight_decay", "optimizer.clip_norm", "lora.rank",
+        "lora.alpha", "lora.dropout", "lora.targets", "lora.base", "seed"}) {
     std::string pointer = fmt::format("/{}", key);
     std::ranges::replace(pointer, '.', '/');
     if (!config.contains(Json::json_pointer(pointer))) continue;
@@ -100,8 +102,10 @@ std::string results_section(const RunRecord& record) {
   std::string text = "\n## Results\n\n";
   if (last.tokens > 0) text += fmt::format("The loss of the last step was {:.4f}. ", last.loss);
   if (!record.initial_eval_loss || !last.eval_loss) return text + "No data was held out.\n";
-  return text +
-         fmt::format("The held-out loss went from {:.4f} to {:.4f}.\n", *record.initial_eval_loss, *last.eval_loss);
+  const std::optional<BestStep> kept = record.keeps_best ? best_step(record.steps) : std::nullopt;
+  return text + fmt::format("The held-out loss went from {:.4f} to {:.4f}{}.\n", *record.initial_eval_loss,
+                            kept ? kept->loss : *last.eval_loss,
+                            kept ? fmt::format(" at step {}, whose weights these are", kept->step) : "");
 }
 
 std::string usage_section(const RunFacts& facts) {
@@ -111,10 +115,12 @@ std::string usage_section(const RunFacts& facts) {
   std::string python = fmt::format("from transformers import AutoTokenizer, {}\n", job.spec.torch_class);
   if (job.config.lora) {
     const std::string revision = job.source.is_folder() ? "" : ", revision=" + quoted_text(job.source.commit());
+    const std::string growth =
+        job.spec.new_rows > 0 ? fmt::format("base.resize_token_embeddings({})\n", job.spec.vocab_size) : "";
     python = fmt::format(
-        "from peft import PeftModel\n{}\nbase = {}.from_pretrained({}{})\nmodel = PeftModel.from_pretrained(base, "
+        "from peft import PeftModel\n{}\nbase = {}.from_pretrained({}{})\n{}model = PeftModel.from_pretrained(base, "
         "\".\")\n",
-        python, job.spec.torch_class, base, revision);
+        python, job.spec.torch_class, base, revision, growth);
   } else {
     python += fmt::format("\nmodel = {}.from_pretrained(\".\")\n", job.spec.torch_class);
   }

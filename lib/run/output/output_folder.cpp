@@ -13,7 +13,7 @@
 namespace finetune {
 namespace {
 
-void refuse_overwriting_inputs(const RunConfig& config) {
+void refuse_overwriting_inputs(const RunConfig& config, const fs::path& result) {
   std::vector<std::string> inputs;
   for (const auto* entries : {&config.data.train, &config.data.eval}) {
     for (const DataEntry& entry : *entries) {
@@ -24,8 +24,7 @@ void refuse_overwriting_inputs(const RunConfig& config) {
     if (name.starts_with('/')) inputs.push_back(name);
   }
   for (const std::string& input : inputs) {
-    for (const fs::path& written :
-         {config.result_folder(), CheckpointFolder(config.output).path(), config.output / kMetricsFile}) {
+    for (const fs::path& written : {result, CheckpointFolder(config.output).path(), config.output / kMetricsFile}) {
       if (!lies_inside(input, written)) continue;
       throw InputError("{}: the run would overwrite {}, which it reads; choose another output", config.output.string(),
                        input);
@@ -83,7 +82,7 @@ void check_output(const RunConfig& config) {
   if (fs::exists(config.output) && !fs::is_directory(config.output)) {
     throw InputError("{}: output is a file; give it a folder", folder);
   }
-  refuse_overwriting_inputs(config);
+  refuse_overwriting_inputs(config, config.result_folder());
   const CheckpointFolder checkpoints(config.output);
   if (is_taken(checkpoints.path()) && !fs::is_directory(checkpoints.path())) {
     throw InputError("{}: is not a folder, or links to a disk that is not mounted; mount it, or move it away",
@@ -97,6 +96,11 @@ void check_output(const RunConfig& config) {
     throw InputError("{}: already has a {} that this program did not write; move it or choose another output", folder,
                      path.filename().string());
   }
+}
+
+void check_can_clear(const RunConfig& config) {
+  check_output(config);
+  for (const char* result : {kModelFolder, kAdapterFolder}) refuse_overwriting_inputs(config, config.output / result);
 }
 
 bool has_whole_result(const RunConfig& config, const FinishedRun& run) {
@@ -124,6 +128,23 @@ OutputFolder::OutputFolder(const RunConfig& config)
 
 void OutputFolder::clear_leftovers() const {
   for (const fs::path& folder : {path_, path_ / kCheckpointsFolder, path_ / kEarlierFolder}) clear_drafts(folder);
+}
+
+void OutputFolder::clear_run() const {
+  clear_leftovers();
+  CheckpointFolder(path_).clear();
+  if (const std::optional<FinishedRun> finished = read_summary(path_)) {
+    const bool had_lora = parse_json(finished->identity.config, "config").contains("lora");
+    const fs::path result = path_ / (had_lora ? kAdapterFolder : kModelFolder);
+    std::error_code not_empty;
+    for (const fs::path& name : files_of_result(*finished, result)) {
+      fs::remove(result / name);
+      fs::remove((result / name).parent_path(), not_empty);
+    }
+    if (is_unedited_card(result / kCardFile)) fs::remove(result / kCardFile);
+    fs::remove(result, not_empty);
+  }
+  for (const char* name : {kMetricsFile, kSummaryFile}) fs::remove(path_ / name);
 }
 
 void OutputFolder::reopen(int64_t total_steps) const {

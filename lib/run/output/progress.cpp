@@ -9,16 +9,12 @@
 namespace finetune {
 
 Progress::Progress(RunRecord record, const std::optional<fs::path>& output) : record_(std::move(record)) {
-  for (const StepMetrics& metrics : record_.steps) {
-    tokens_ += metrics.tokens;
-    seconds_ += metrics.seconds;
-  }
+  for (const StepMetrics& metrics : record_.steps) totals_.add(metrics);
   if (output) logs_.emplace(*output, record_);
 }
 
 void Progress::add_step(const StepMetrics& metrics) {
-  tokens_ += metrics.tokens;
-  seconds_ += metrics.seconds;
+  totals_.add(metrics);
   record_.steps.push_back(metrics);
   if (logs_) logs_->add_step(record_);
 
@@ -27,8 +23,9 @@ void Progress::add_step(const StepMetrics& metrics) {
                  std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count());
   const double left = pace_.seconds_for(steps - metrics.step);
   const std::string line =
-      fmt::format("step {}/{}  loss {:.4f}  {} tokens/s  {} left", metrics.step, steps, metrics.loss,
-                  format_count(std::llround(static_cast<double>(tokens_) / seconds_)), format_duration(left));
+      fmt::format("step {}/{}  loss {:.4f}  {} tokens/s ({} targets/s)  {} left", metrics.step, steps, metrics.loss,
+                  format_count(std::llround(totals_.per_second(totals_.all_tokens))),
+                  format_count(std::llround(totals_.per_second(totals_.targets))), format_duration(left));
   if (metrics.eval_loss || metrics.step == steps) {
     log::info("{}{}", line, metrics.eval_loss ? fmt::format("  held-out loss {:.4f}", *metrics.eval_loss) : "");
   } else {

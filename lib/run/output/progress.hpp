@@ -12,7 +12,7 @@ class Progress {
   Progress(RunRecord record, const std::optional<fs::path>& output);
 
   const RunRecord& record() const { return record_; }
-  double seconds() const { return seconds_; }
+  double seconds() const { return totals_.seconds; }
 
   void add_step(const StepMetrics& metrics);
   void add_final_samples(const std::vector<std::string>& texts);
@@ -22,8 +22,7 @@ class Progress {
   RunRecord record_;
   std::optional<RunLogs> logs_;
   Pace pace_;
-  int64_t tokens_ = 0;
-  double seconds_ = 0;
+  RunTotals totals_;
 };
 
 }  // namespace finetune

@@ -4,16 +4,19 @@
 
 #include "core/wording.hpp"
 #include "plan/plan_report.hpp"
+#include "report/best_step.hpp"
 
 namespace finetune {
 
-RunRecord new_record(const RunFacts& facts, int64_t device_budget) {
+RunRecord new_record(const RunFacts& facts, int64_t device_budget, const std::vector<std::string>& prompts) {
   const Job& job = facts.job;
   const Layout& layout = facts.plan.layout;
   RunRecord record{.model = job.config.model,
                    .total_steps = facts.corpus.total_steps(),
                    .memory_budget = device_budget,
-                   .config = dump_json(parse_json(job.config.resolved, "config"), 2)};
+                   .config = dump_json(parse_json(job.config.resolved, "config"), 2),
+                   .name = job.config.output.filename(),
+                   .keeps_best = job.config.training.keeps_best};
   record.facts = {
       {"Devices", describe_devices(facts.device, narrow<int>(facts.placement.ranks))},
       {"Precision", std::string(name_of(facts.placement.precision))},
@@ -23,17 +26,13 @@ RunRecord new_record(const RunFacts& facts, int64_t device_budget) {
       {"Batch", fmt::format("{} x {} tokens", job.config.training.batch_size, job.read_options.sequence_length)},
       {"Layout", describe_layout(layout, job.spec)}};
   for (const auto& [use, bytes] : device_breakdown(facts.plan)) record.memory.emplace_back(use, bytes);
-  for (const std::string& prompt : job.config.training.sample_prompts) record.samples.push_back({prompt});
+  for (const std::string& prompt : prompts) record.samples.push_back({prompt});
   return record;
 }
 
 Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksums& files, int64_t peak_bytes) {
-  int64_t tokens = 0;
-  double seconds = 0;
-  for (const StepMetrics& step : record.steps) {
-    tokens += step.tokens;
-    seconds += step.seconds;
-  }
+  RunTotals totals;
+  for (const StepMetrics& step : record.steps) totals.add(step);
   Json summary{{"device", facts.device.kind == DeviceKind::cpu ? "cpu" : "cuda"},
                {"device_name", facts.device.name},
                {"world_size", facts.placement.ranks},
@@ -45,11 +44,17 @@ Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksum
                {"micro_batch_size", facts.plan.layout.micro_batch_size},
                {"memory", layout_json(facts.plan.layout)},
                {"steps", record.steps.size()},
-               {"tokens", tokens},
-               {"seconds", seconds},
-               {"tokens_per_second", static_cast<double>(tokens) / seconds}};
+               {"tokens", totals.targets},
+               {"all_tokens", totals.all_tokens},
+               {"seconds", totals.seconds},
+               {"tokens_per_second", totals.per_second(totals.targets)},
+               {"all_tokens_per_second", totals.per_second(totals.all_tokens)}};
   if (record.initial_eval_loss) summary["initial_eval_loss"] = *record.initial_eval_loss;
   if (const auto loss = record.steps.back().eval_loss) summary["eval_loss"] = *loss;
+  if (const std::optional<BestStep> best = best_step(record.steps)) {
+    summary["best_step"] = best->step;
+    summary["best_eval_loss"] = best->loss;
+  }
   for (const Sample& sample : record.samples) {
     summary["samples"].push_back(
         {{"prompt", sample.prompt}, {"before", sample.before}, {"after", sample.after.value_or("")}});

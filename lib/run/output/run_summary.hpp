@@ -28,7 +28,7 @@ struct RunFacts {
 };
 
 // With no steps yet.
-RunRecord new_record(const RunFacts& facts, int64_t device_budget);
+RunRecord new_record(const RunFacts& facts, int64_t device_budget, const std::vector<std::string>& prompts);
 
 Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksums& files, int64_t peak_bytes);
 
