@@ -4,8 +4,6 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <limits>
-#include <tuple>
 
 #include "core/error.hpp"
 #include "formats/grid_fit.hpp"
@@ -46,12 +44,6 @@ int nearest_multiple(float wanted, float unit, LevelRange allowed) {
   const float ratio = unit == 0 ? 0 : wanted / unit;
   return static_cast<int>(
       std::lround(std::clamp(ratio, static_cast<float>(allowed.least), static_cast<float>(allowed.most))));
-}
-
-// The nearest and its neighbours, which are worth trying.
-LevelRange multiples_near(float wanted, float unit, LevelRange allowed) {
-  const int nearest = nearest_multiple(wanted, unit, allowed);
-  return {std::max(nearest - 1, allowed.least), std::min(nearest + 1, allowed.most)};
 }
 
 template <size_t kGroups>
@@ -163,29 +155,19 @@ struct GroupGrids {
     multiples[group] |= depths >> 4 << 6;
   }
 
-  void choose(size_t group, const GridFit& fit, Grid wanted) {
-    const LevelRange steps = multiples_near(wanted.step, f16_to_float(step_unit), kMultiples);
-    const LevelRange depths = multiples_near(-wanted.offset, f16_to_float(depth_unit), kMultiples);
-    std::tuple best(std::numeric_limits<float>::infinity(), 0, 0);
-    for (int step = steps.least; step <= steps.most; ++step) {
-      for (int depth = depths.least; depth <= depths.most; ++depth) {
-        best = std::min(best, std::tuple(fit.error(grid(step, depth)), step, depth));
-      }
-    }
-    set(group, std::get<1>(best), std::get<2>(best));
-  }
-
   Levels<kGroups * kGroupSize> encode(std::span<const float> values, int most_level) {
     const auto fits = fit_groups<kGroups>(values, {0, most_level}, Importance::magnitude);
     std::array<Grid, kGroups> wanted;
     for (size_t group = 0; group < kGroups; ++group) wanted[group] = fits[group].shifted();
-    step_unit = to_scale(std::ranges::max(wanted, {}, &Grid::step).step / kMultiples.most);
-    depth_unit = to_scale(-std::ranges::min(wanted, {}, &Grid::offset).offset / kMultiples.most);
+    const float exact_step = std::ranges::max(wanted, {}, &Grid::step).step / kMultiples.most;
+    const float exact_depth = -std::ranges::min(wanted, {}, &Grid::offset).offset / kMultiples.most;
+    step_unit = to_scale(exact_step);
+    depth_unit = to_scale(exact_depth);
     Levels<kGroups * kGroupSize> levels{};
     for (size_t group = 0; group < kGroups; ++group) {
-      const GridFit& fit = fits[group];
-      choose(group, fit, wanted[group]);
-      fit.round(grid(group), std::span(levels).subspan(group * kGroupSize));
+      set(group, nearest_multiple(wanted[group].step, exact_step, kMultiples),
+          nearest_multiple(-wanted[group].offset, exact_depth, kMultiples));
+      fits[group].round(grid(group), std::span(levels).subspan(group * kGroupSize));
     }
     return levels;
   }
@@ -224,9 +206,7 @@ struct BlockQ5K {
   float value(size_t index) const { return grids.value(index, kHigh.get(high, index) | kNibbles.get(low, index)); }
 };
 
-// Each of sixteen groups has a step, as a signed 8-bit multiple of one unit. Heads have this type, and some are so
-// sensitive that two equally good roundings differ by several percent in perplexity. So it weighs errors and tries
-// steps as llama.cpp does, and nearly every weight comes out the same.
+// Each of sixteen groups has a step, as a signed 8-bit multiple of one unit.
 struct BlockQ6K {
   static constexpr size_t kSize = 256;
   static constexpr size_t kGroupSize = 16;

@@ -102,48 +102,37 @@ Grid GridFit::least_squares(Sums sums, bool with_offset) const {
   return {with_offset ? std::max(step, 0.0F) : step};
 }
 
-// Rounds the values in each start, and fits a grid to the levels that they get.
-Grid GridFit::best_from(std::span<const Grid> starts, bool with_offset) const {
-  Grid best = starts.front();
-  float least_error = error(best);
-  for (const Grid start : starts) {
-    const Sums sums = sums_at(start);
-    const Grid fitted = least_squares(sums, with_offset);
-    if (const float fitted_error = error(fitted, sums); fitted_error < least_error) {
-      best = fitted;
-      least_error = fitted_error;
-    }
-  }
-  return best;
+// Rounds the values in `start`, and fits a grid to the levels that they get.
+void GridFit::try_from(Grid start, bool with_offset, Candidate& best) const {
+  const Sums sums = sums_at(start);
+  const Grid fitted = least_squares(sums, with_offset);
+  if (const float fitted_error = error(fitted, sums); fitted_error < best.error) best = {fitted, fitted_error};
 }
 
 // There is one more level below zero than above, and the value of largest magnitude gets that side.
 Grid GridFit::centred() const {
   const float extreme = std::ranges::max(values_, {}, [](float value) { return std::abs(value); });
+  const auto overhung = [&](int tenths) {
+    return Grid{extreme / (static_cast<float>(levels_.least) - 0.1F * static_cast<float>(tenths))};
+  };
+  Candidate best{overhung(0), error(overhung(0))};
   // It lies on the last level, and then from 0.9 of a step inside that to as far outside.
-  constexpr int kTenths = 9;
-  std::array<Grid, 2 * kTenths + 1> starts;
-  for (int i = 0; i < std::ssize(starts); ++i) {
-    const int tenths = i == 0 ? 0 : i <= kTenths ? i - 1 - kTenths : i - kTenths;
-    starts[i].step = extreme / (static_cast<float>(levels_.least) - 0.1F * static_cast<float>(tenths));
-  }
-  return best_from(starts, /*with_offset=*/false);
+  try_from(overhung(0), /*with_offset=*/false, best);
+  for (int tenths = -9; tenths <= 9; ++tenths) try_from(overhung(tenths), /*with_offset=*/false, best);
+  return best.grid;
 }
 
 Grid GridFit::shifted() const {
-  const float lowest = std::min(std::ranges::min(values_), 0.0F);
   const float highest = std::ranges::max(values_);
-  const auto most = static_cast<float>(levels_.most);
-  // By how many steps the values overhang a grid, or fall short of it.
-  constexpr std::array kOverhangs = {0.0F, -1.0F, -0.75F, -0.5F, -0.25F, 0.25F, 0.5F, 0.75F, 1.0F, 1.5F};
-  // One grid of each step starts at the lowest value, and the other ends at the highest.
-  std::array<Grid, 2 * kOverhangs.size()> starts;
-  for (size_t i = 0; i < kOverhangs.size(); ++i) {
-    const float step = (highest - lowest) / (most + kOverhangs[i]);
-    starts[2 * i] = {step, lowest};
-    starts[2 * i + 1] = {step, highest - most * step};
-  }
-  return best_from(starts, /*with_offset=*/true);
+  const auto overhung = [&](float offset, int tenths) {
+    return Grid{(highest - offset) / (static_cast<float>(levels_.most) + 0.1F * static_cast<float>(tenths)), offset};
+  };
+  const Grid spanning = overhung(std::min(std::ranges::min(values_), 0.0F), 0);
+  Candidate best{spanning, error(spanning)};
+  // The highest value lies from a step inside the grid, or half of one with 5 bits, to a step outside.
+  for (int tenths = levels_.most > 15 ? -5 : -10; tenths <= 10; ++tenths)
+    try_from(overhung(best.grid.offset, tenths), /*with_offset=*/true, best);
+  return best.grid;
 }
 
 }  // namespace finetune

@@ -1,4 +1,6 @@
 // Finds the evenly spaced values that best stand for a few weights, which is the search behind every k-quant.
+// Another search, even one with less error, moves a model's perplexity by several percent either way. So this weighs
+// errors and tries steps as llama.cpp does, and nearly every weight comes out the same.
 #pragma once
 
 #include <array>
@@ -50,12 +52,17 @@ class GridFit {
     float products;  // of a level and its value
   };
 
+  struct Candidate {
+    Grid grid;
+    float error;
+  };
+
   size_t runs() const;
   Lanes run(size_t index) const;
   Sums sums_at(Grid grid) const;
   float error(Grid grid, Sums sums) const;
   Grid least_squares(Sums sums, bool with_offset) const;
-  Grid best_from(std::span<const Grid> starts, bool with_offset) const;
+  void try_from(Grid start, bool with_offset, Candidate& best) const;
 
   std::span<const float> values_;
   LevelRange levels_{};

@@ -44,7 +44,7 @@ def test_the_types_are_llama_quantizes_and_the_errors_are_no_larger(finetune, tm
     expanded = [read_gguf(llama_quantize(file, file.with_suffix(".f32"), "f32")).tensors for file in files]
     for name, exact in read_gguf(tmp_path / "f32.gguf").tensors.items():
         own, reference = (np.linalg.norm(tensors[name] - exact) for tensors in expanded)
-        if ours.types[name] == "q6_k":
+        if ours.types[name].endswith("_k"):
             # The search is the same, so only near ties go another way.
             assert np.mean(expanded[0][name] == expanded[1][name]) > 0.95 and own <= 1.005 * reference, name
         else:
