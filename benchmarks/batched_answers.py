@@ -1,6 +1,6 @@
 """Has SmolLM2-135M-Instruct answer 64 of the tutorial's prompts greedily in fp32 on the CPU: all at once, one at a
-time, and with transformers' batched `generate`. It fails unless the first is 4 times as fast as the second and 1.5 times
-as fast as the third, and all three write the same. Our times include loading the model, and that of transformers does not.
+time, and with transformers' batched `generate`. It fails unless the first is 4 times as fast as the second and 1.5
+times as fast as the third, and all three write the same. Only our times include loading the model.
 
 Run it with a Python that has requirements/reference.txt.
 """
@@ -51,7 +51,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         rows = Path(scratch, "rows.jsonl")
         rows.write_text("\n".join(lines))
-        sides = {
+        sides: dict[str, Callable[[], list[str]]] = {
             "batched": partial(ours, options.finetune, rows, PROMPTS),
             "one at a time": partial(ours, options.finetune, rows, 1),
             "transformers": load_theirs(lines),

@@ -49,7 +49,7 @@ def main() -> int:
             "optimizer": {"name": "adamw8bit", "learning_rate": 1e-5},
         }
         run = train(arguments.finetune, common | training, folder / "run")
-        pytorch = Path(__file__).with_name("pytorch_side.py")
+        pytorch = Path(__file__).parent / "rivals/pytorch_side.py"
         wanted = float(measure([sys.executable, pytorch, "loss", folder / "start/model", folder / "run.json"]).stdout)
 
     losses = [line["loss"] for line in run.metrics]

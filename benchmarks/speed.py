@@ -55,7 +55,7 @@ class CannotRun(Exception):
 
 
 def pytorch(*arguments: str | Path) -> tuple[dict[str, Any], int]:
-    finished = measure([sys.executable, Path(__file__).with_name("pytorch_side.py"), *arguments], quiet=True)
+    finished = measure([sys.executable, Path(__file__).parent / "rivals/pytorch_side.py", *arguments], quiet=True)
     report: dict[str, Any] = json.loads(finished.stdout.splitlines()[-1])
     if "cannot" in report:
         raise CannotRun(report["cannot"])

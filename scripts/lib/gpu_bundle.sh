@@ -48,7 +48,7 @@ run_pytest() (
 make_bundle() {
   local build=$1 folder=$2 staged=$3 libraries name
   [[ ! -e $folder || -f $folder/programs.tar.gz || -z $(ls -A "$folder") ]] || die "$folder is in use; name a new one"
-  mkdir -p "$staged/files" "$folder/scripts/lib" "$folder/benchmarks"
+  mkdir -p "$staged/files" "$folder/scripts/lib" "$folder/benchmarks/rivals"
   libraries=$(libraries_to_bundle "${bundled_programs[@]/#/$build/}") || die "the programs do not run on this machine"
   copy_libraries "$staged/files" <<<"$libraries"
   for name in "${bundled_programs[@]}"; do strip -o "$staged/files/$name" "$build/$name"; done
@@ -70,6 +70,7 @@ END
   cp "$root/scripts/gpu-check.sh" "$folder/scripts/"
   cp "$root"/scripts/lib/{common,gpu_bundle,gpu_runs,install,libraries}.sh "$folder/scripts/lib/"
   cp "$root"/benchmarks/*.py "$folder/benchmarks/"
+  cp "$root"/benchmarks/rivals/*.py "$folder/benchmarks/rivals/"
   source_version >"$folder/version.txt"
   say "$(du -sm "$folder" | cut -f 1) MiB, for $(host_needed "$staged"/files/*). On the host, run:"
   echo "$folder/scripts/gpu-check.sh"

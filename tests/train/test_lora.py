@@ -18,8 +18,7 @@ from runs import (
     score,
 )
 from tiny_adapters import ADAPTERS, LLAMA_LINEARS, WEIGHTS, movement
-from tiny_llamas import FAMILIES, SPECIAL_TOKENS, TURN_END, TURN_START
-from tiny_models import read_rows, read_safetensors, write_model, write_rows, write_safetensors
+from tiny_models import read_rows, read_safetensors
 
 
 @pytest.fixture
