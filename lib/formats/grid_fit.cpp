@@ -56,7 +56,6 @@ GridFit::GridFit(std::span<const float> values, LevelRange levels, Importance ki
         kind == Importance::square ? some * some : typical + (some < 0 ? -some : some);
     total_importance_ += sum_of(importance);
     sum_ += sum_of(importance * some);
-    sum_of_squares_ += sum_of(importance * some * some);
   }
 }
 
@@ -75,13 +74,15 @@ GridFit::Sums GridFit::sums_at(Grid grid) const {
   return {sum_of(levels), sum_of(squared_levels), sum_of(products)};
 }
 
-float GridFit::error(Grid grid, Sums sums) const {
-  const auto [step, offset] = grid;
-  return sum_of_squares_ + step * (step * sums.squared_levels - 2 * sums.products) +
-         offset * (offset * total_importance_ + 2 * (step * sums.levels - sum_));
+float GridFit::error(Grid grid, Grid rounded_in) const {
+  const NearestLevel nearest(rounded_in, levels_);
+  Lanes errors{};
+  for (size_t i = 0; i < runs(); ++i) {
+    const Lanes gap = grid.step * nearest(run(i)) + grid.offset - run(i);
+    errors += importance_[i] * gap * gap;
+  }
+  return sum_of(errors);
 }
-
-float GridFit::error(Grid grid) const { return error(grid, sums_at(grid)); }
 
 void GridFit::round(Grid grid, std::span<int> levels) const {
   const NearestLevel nearest(grid, levels_);
@@ -104,9 +105,8 @@ Grid GridFit::least_squares(Sums sums, bool with_offset) const {
 
 // Rounds the values in `start`, and fits a grid to the levels that they get.
 void GridFit::try_from(Grid start, bool with_offset, Candidate& best) const {
-  const Sums sums = sums_at(start);
-  const Grid fitted = least_squares(sums, with_offset);
-  if (const float fitted_error = error(fitted, sums); fitted_error < best.error) best = {fitted, fitted_error};
+  const Grid fitted = least_squares(sums_at(start), with_offset);
+  if (const float fitted_error = error(fitted, start); fitted_error < best.error) best = {fitted, fitted_error};
 }
 
 // There is one more level below zero than above, and the value of largest magnitude gets that side.
@@ -115,7 +115,7 @@ Grid GridFit::centred() const {
   const auto overhung = [&](int tenths) {
     return Grid{extreme / (static_cast<float>(levels_.least) - 0.1F * static_cast<float>(tenths))};
   };
-  Candidate best{overhung(0), error(overhung(0))};
+  Candidate best{overhung(0), error(overhung(0), overhung(0))};
   // It lies on the last level, and then from 0.9 of a step inside that to as far outside.
   try_from(overhung(0), /*with_offset=*/false, best);
   for (int tenths = -9; tenths <= 9; ++tenths) try_from(overhung(tenths), /*with_offset=*/false, best);
@@ -128,7 +128,7 @@ Grid GridFit::shifted() const {
     return Grid{(highest - offset) / (static_cast<float>(levels_.most) + 0.1F * static_cast<float>(tenths)), offset};
   };
   const Grid spanning = overhung(std::min(std::ranges::min(values_), 0.0F), 0);
-  Candidate best{spanning, error(spanning)};
+  Candidate best{spanning, error(spanning, spanning)};
   // The highest value lies from a step inside the grid, or half of one with 5 bits, to a step outside.
   for (int tenths = levels_.most > 15 ? -5 : -10; tenths <= 10; ++tenths)
     try_from(overhung(best.grid.offset, tenths), /*with_offset=*/true, best);

@@ -40,8 +40,7 @@ class GridFit {
   // For levels from zero up. Its offset is not positive.
   Grid shifted() const;
 
-  // With each value at its nearest level.
-  float error(Grid grid) const;
+  // Each value gets its nearest level.
   void round(Grid grid, std::span<int> levels) const;
 
  private:
@@ -60,7 +59,7 @@ class GridFit {
   size_t runs() const;
   Lanes run(size_t index) const;
   Sums sums_at(Grid grid) const;
-  float error(Grid grid, Sums sums) const;
+  float error(Grid grid, Grid rounded_in) const;
   Grid least_squares(Sums sums, bool with_offset) const;
   void try_from(Grid start, bool with_offset, Candidate& best) const;
 
@@ -68,8 +67,7 @@ class GridFit {
   LevelRange levels_{};
   std::array<Lanes, 8> importance_{};
   float total_importance_ = 0;
-  float sum_ = 0;  // weighted, as is the next
-  float sum_of_squares_ = 0;
+  float sum_ = 0;  // weighted
 };
 
 }  // namespace finetune

@@ -180,6 +180,12 @@ void Decoder::report_overflow(const Continuation& one) {
                  transformer_.first_overflow(sums));
 }
 
+void Decoder::zero_cache() const {
+  for (const Tensor& rows : cache_.blocks) {
+    if (rows) pass_.device.zero(rows);
+  }
+}
+
 void Decoder::take_largest_step() {
   const Arena::Scope scope(pass_.arena);
   transformer_.take_stream_sums();

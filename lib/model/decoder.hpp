@@ -37,6 +37,8 @@ class Decoder {
 
   // No two have the same slot. Logits that are not finite are a RunError.
   std::vector<Decoded> step(std::span<const Continuation> texts, const Sampling& sampling, bool keep_logits = false);
+  // A slot's unused rows are otherwise left as they were, which would show when two back ends are compared.
+  void zero_cache() const;
   // The step that takes the most memory, for dry runs.
   void take_largest_step();
 

@@ -123,6 +123,7 @@ class Miniature {
     trainer.evaluate(batch);
     if (workload_.sample_window > 0) {
       trainer.generate(1, tokens_, [&](Decoder& decoder) {
+        decoder.zero_cache();
         for (const size_t length : {ids.size() - 1, ids.size()}) {
           const Continuation one{0, ids.first(length)};
           decoder.step({&one, 1}, {});

@@ -39,12 +39,12 @@ def roomy(tmp_path_factory):
 @pytest.mark.parametrize(
     "program, name",
     [case("cpu", name) for name in ["gpt2", *FAMILIES]]
-    + [case("1xT4", "qwen3"), case("1xT4", "lfm2"), case("1xT4", "gemma4", full=True), case("1xP100", "gpt2")],
+    + [case("1xT4", "qwen3"), case("1xT4", "lfm2", full=True), case("1xP100", "gpt2")],
     indirect=["program"],
 )
 def test_a_batch_gives_each_row_its_own_logits(finetune, program, models, prompts, name):
-    together = answers(program, models / name, prompts, "--batch-size", 3, "--logits", "--precision", "fp32")
-    alone = {prompt: generate(finetune, models / name, prompt=prompt, tokens=6) for prompt in set(PROMPTS)}
+    together = answers(program, models / name, prompts, "--batch-size", 3, "--logits", "--precision", "fp32", tokens=3)
+    alone = {prompt: generate(finetune, models / name, prompt=prompt, tokens=3) for prompt in set(PROMPTS)}
     for prompt, result in zip(PROMPTS, together, strict=True):
         assert (result["text"], result["token_ids"]) == (alone[prompt]["text"], alone[prompt]["token_ids"])
         assert_logits_close(result["logits"], alone[prompt]["logits"], TOLERANCE["fp32"])

@@ -116,6 +116,15 @@ TEST_CASE("a million steps make a small page, on which a spike shows without fla
   CHECK(loss.back().y - loss.front().y > 90);
 }
 
+TEST_CASE("losses that span a wide range get a log axis") {
+  RunRecord record = falling_run(3);
+  for (StepMetrics& step : record.steps) step = {step.step, 1, std::pow(0.1, step.step), 1, 1, 0.5};
+  const std::string page = render_report(record);
+  CHECK_THAT(page, mentions("logarithmic"));
+  const std::vector<Point> loss = lines_of(page).at(0);
+  CHECK(std::abs(loss[1].y - (loss[0].y + loss[2].y) / 2) < 1);
+}
+
 TEST_CASE("whatever the values, every point lies inside its chart") {
   const std::vector<double> values{0, 1, 1 + 1e-15, -3, 5e-324, 1e-20, 1.7e308, -1.7e308, HUGE_VAL, NAN};
   std::mt19937 random(1);

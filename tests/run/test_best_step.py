@@ -57,12 +57,12 @@ def test_the_best_step_survives_a_resume_and_the_loss_of_the_result(finetune, ov
     assert_same_ending(reopen(finetune, resumed), run)
 
 
-@pytest.mark.parametrize("program", [case("cpu"), case("2xT4")], indirect=True)
+@pytest.mark.parametrize("program", [case("cpu"), case("2xT4", full=True)], indirect=True)
 def test_patience_ends_the_run_for_good(finetune, program, overfit, tmp_path):
     run = overfit(
-        program, memory={"shard": "optimizer"} if program.device == "cuda" else None, patience=2, result="best"
+        program, memory={"shard": "optimizer"} if program.device == "cuda" else None, patience=1, result="best"
     )
-    assert run.summary["steps"] == run.summary["best_step"] + 4 < 30
+    assert run.summary["steps"] == run.summary["best_step"] + 2 < 30
     scored = score(finetune, run.model, tmp_path / "eval.jsonl")
     assert scored["loss"] == pytest.approx(
         run.summary["best_eval_loss"], rel=1e-2 if program.device == "cuda" else 1e-5

@@ -37,7 +37,10 @@ def test_it_goes_from_parquet_to_a_scored_4_bit_gguf_that_answers_in_llama_cpp(f
     folder = shutil.copytree(unpacked / "share/finetune/configs/tutorial", tmp_path / "work")
     page = (ROOT / "docs/tutorial.md").read_text()
     *ours, theirs = commands_in(page)
-    shortened = {"--config": ["--set", f"training.steps={STEPS}", "training.eval_every=0"], "eval": ["--json"]}
+    shortened = {
+        "--config": ["--set", f"training.steps={STEPS}", "training.epochs=null", "training.eval_every=0"],
+        "eval": ["--json"],
+    }
     printed = {}
     for name, command, *arguments in ours:
         assert name == "finetune"
