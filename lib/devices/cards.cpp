@@ -81,7 +81,8 @@ Rates cpu_rates(const DeviceInfo& cpu, DType precision) {
           .host_link_bytes = 10e9,
           .peer_link_bytes = 3e9,
           .seconds_per_call = 5e-6,
-          .idle_outputs = native_bf16 ? kOutputsInTile * cpu.threads : 0};
+          // So fast a GEMM also spends a good part of a small micro-batch on packing the weights.
+          .idle_outputs = native_bf16 ? 4 * kOutputsInTile * cpu.threads : 0};
 }
 
 }  // namespace
