@@ -112,7 +112,7 @@ void Decoder::run_all(std::span<const Continuation> texts, Tensor lasts) {
       if (!started[one.slot] || part.cached + part.count < part.text_length) later.push_back(&one);
       room -= std::max<int64_t>(part.count, 0);
     }
-    std::ranges::stable_partition(runs, [](const CachedRun& part) { return part.count == 1; });
+    std::stable_partition(runs.begin(), runs.end(), [](const CachedRun& part) { return part.count == 1; });
 
     // Row i of `lasts` is that of texts[i], and a row that this pass does not reach is left alone.
     std::vector<int32_t> last_rows(texts.size(), -1);

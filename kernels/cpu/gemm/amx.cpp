@@ -250,7 +250,7 @@ void amx_matmul(Tensor out, Tensor a, Tensor b, const GemmArgs& args, int thread
   int64_t down = ceil_div(out.rows, kBlock);
   int64_t across = ceil_div(out.cols, kBlock);
   // Smaller blocks pack more, so they are cut only until the threads have equal shares.
-  while (down * across % threads != 0 && down * across < 4 * threads) {
+  while (down * across % threads != 0 && down * across < int64_t{4} * threads) {
     ++(out.rows / down > out.cols / across ? down : across);
   }
   const int64_t rows = round_up(ceil_div(out.rows, down), kPanel);
