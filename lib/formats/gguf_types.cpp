@@ -173,8 +173,8 @@ struct GroupGrids {
   }
 
   float value(size_t index, int level) const {
-    const auto [step, offset] = grid(index / kGroupSize);
-    return offset + step * static_cast<float>(level);
+    const Grid own = grid(index / kGroupSize);
+    return own.offset + own.step * static_cast<float>(level);
   }
 };
 

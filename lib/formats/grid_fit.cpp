@@ -16,7 +16,7 @@ float sum_of(Lanes lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3])
 class NearestLevel {
  public:
   NearestLevel(Grid grid, LevelRange range)
-      : inverse_(std::abs(grid.step) < std::numeric_limits<float>::min() ? 0 : 1 / grid.step),
+      : inverse_(std::abs(grid.step) < std::numeric_limits<float>::min() ? 0 : grid.inverse.value_or(1 / grid.step)),
         offset_(grid.offset),
         least_(Lanes{} + static_cast<float>(range.least)),
         most_(Lanes{} + static_cast<float>(range.most)) {}
@@ -125,7 +125,8 @@ Grid GridFit::centred() const {
 Grid GridFit::shifted() const {
   const float highest = std::ranges::max(values_);
   const auto overhung = [&](float offset, int tenths) {
-    return Grid{(highest - offset) / (static_cast<float>(levels_.most) + 0.1F * static_cast<float>(tenths)), offset};
+    const float steps = static_cast<float>(levels_.most) + 0.1F * static_cast<float>(tenths);
+    return Grid{(highest - offset) / steps, offset, steps / (highest - offset)};
   };
   const Grid spanning = overhung(std::min(std::ranges::min(values_), 0.0F), 0);
   Candidate best{spanning, error(spanning, spanning)};

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 #include <span>
 
 namespace finetune {
@@ -13,6 +14,8 @@ namespace finetune {
 struct Grid {
   float step = 0;
   float offset = 0;
+  // Of the step. Its last bit decides the level of a value that lies halfway between two.
+  std::optional<float> inverse = {};
 };
 
 struct LevelRange {

@@ -7,7 +7,8 @@ namespace finetune::test {
 namespace {
 
 // Every row has the same list.
-Run choosing(const Matrix& logits, Sampling sampling, const std::vector<int32_t>& list = {}, Matrix draws = {1, 1}) {
+Run choosing(const Matrix& logits, Sampling sampling, const std::vector<int32_t>& list = {},
+             const Matrix& draws = {1, 1}) {
   return [=](Bench& bench) {
     std::vector<int32_t> listed;
     std::vector<int32_t> ends;
