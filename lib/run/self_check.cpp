@@ -71,7 +71,7 @@ ModelSpec shrink(const ModelSpec& real, int64_t tokens) {
 Architecture miniature_of(const Architecture& real, int64_t tokens) {
   const ModelSpec spec = shrink(real.spec, tokens);
   LoraSpec lora = real.lora;
-  if (!lora.tokens.empty()) lora.tokens = {1};
+  if (!lora.tokens.empty()) lora.tokens.assign(size_t{1}, TokenId{1});
   // The adapters may all be in blocks that were left out.
   if (real.has_adapters()) {
     for (const LinearShape& linear : Architecture(spec, tokens).linears) {
