@@ -16,13 +16,19 @@ namespace {
 
 constexpr int64_t kShortestToFit = 256;
 
-enum class Method { full, lora, qlora };
+constexpr const char* kDpoSection =
+    R"(  // The rows have a chosen and a rejected answer. A higher beta keeps the model nearer to how it starts.
+  "dpo": {"beta": 0.1},
+)";
+
+enum class Trained { full, lora, qlora };
 
 // What depends on the machine. The rest are the defaults, written out.
 struct Choice {
-  Method method = Method::full;
+  Trained method = Trained::full;
   int64_t shorter_length = 0;  // for memory, if not 0
   Columns proposed;            // for fields that make no kind of row as they are
+  bool has_pairs = false;
 };
 
 // A run may not write where its own model or data lies, as when the result of an earlier one is trained further.
@@ -47,7 +53,8 @@ RunConfig config_with(const InitOptions& options, const Choice& choice) {
   if (!columns.empty()) config["data"]["columns"] = columns_json(columns);
   if (!options.read.encoding.empty()) config["data"]["encoding"] = options.read.encoding;
   if (choice.shorter_length > 0) config["data"]["sequence_length"] = choice.shorter_length;
-  if (choice.method != Method::full) config["lora"] = {{"base", choice.method == Method::qlora ? "nf4" : "auto"}};
+  if (choice.has_pairs) config["dpo"] = Json::object();
+  if (choice.method != Trained::full) config["lora"] = {{"base", choice.method == Trained::qlora ? "nf4" : "auto"}};
   return parse_config(dump_json(config), "run.json", {});
 }
 
@@ -55,6 +62,8 @@ std::string data_section(const DataConfig& data, const RowCounts& counts, const 
   const char* why = "No row is longer than this many tokens.";
   if (counts.windows > 0) why = "Text is cut into windows of this many tokens.";
   if (counts.longest_example == data.read.sequence_length) why = "Rows of more tokens than this are truncated.";
+  if (choice.has_pairs && counts.longest_example < data.read.sequence_length)
+    why = "No prompt with one of its answers is longer than this many tokens.";
   std::vector<std::string> paths;
   paths.reserve(data.train.size());
   for (const DataEntry& entry : data.train) paths.push_back(dump_json(data_entry_json(entry)));
@@ -82,9 +91,9 @@ std::string data_section(const DataConfig& data, const RowCounts& counts, const 
                      data.packing);
 }
 
-std::string method_section(const std::string& devices, Method method) {
-  if (method == Method::full) return fmt::format("  // Every weight is trained, which fits on {}.\n", devices);
-  const bool quantised = method == Method::qlora;
+std::string method_section(const std::string& devices, Trained method) {
+  if (method == Trained::full) return fmt::format("  // Every weight is trained, which fits on {}.\n", devices);
+  const bool quantised = method == Trained::qlora;
   return fmt::format("  // {} does not fit on {}, so {}.\n  \"lora\": {{\"rank\": 16, \"alpha\": 32{}}},\n",
                      quantised ? "Even LoRA" : "Training every weight", devices,
                      quantised ? "the frozen weights are held in 4 bits" : "small adapters are trained instead",
@@ -99,10 +108,10 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
   "model": {},
   // The folder for the results, beside this file.
   "output": {},
-{}{}  "training": {{
+{}{}{}  "training": {{
     // {} make about {} in all. If the held-out loss rises, use fewer epochs.
     "epochs": {},
-    // Sequences in a step, over all devices. It does not change the memory needed.
+    // {} in a step, over all devices. It does not change the memory needed.
     "batch_size": {},
     "eval_every": {}
   }},
@@ -115,24 +124,40 @@ std::string config_text(Job& job, const Choice& choice, const std::string& devic
 )",
                      dump_json(config.model), dump_json(config.output.filename().string()),
                      data_section(config.data, counts, choice), method_section(devices, choice.method),
-                     format_count(counts.tokens, "token"), format_count(estimate_steps(config, counts), "step"),
-                     config.training.epochs, config.training.batch_size, config.training.eval_every,
+                     config.dpo ? kDpoSection : "", format_count(counts.tokens, "token"),
+                     format_count(estimate_steps(config, counts), "step"), config.training.epochs,
+                     config.dpo ? "Pairs" : "Sequences", config.training.batch_size, config.training.eval_every,
                      config.optimizer.rule.learning_rate, config.optimizer.warmup_steps);
+}
+
+// Null if there is none.
+Json first_row(const InitOptions& options, const Choice& choice, std::string& place) {
+  const RunConfig config = config_with(options, choice);
+  const DataFiles files = train_files(config, eval_files(config));
+  const std::shared_ptr<OpenFile> file = EntryReader(files.sources.front(), config.data.read).next_file();
+  const std::optional<Record> record = file && file->records ? file->records->next() : std::nullopt;
+  if (!record) return {};
+  place = file->text.place(record->line);
+  return file->records->parse(*record);
+}
+
+bool has_pairs(const InitOptions& options) {
+  try {
+    std::string place;
+    return is_pair(first_row(options, {.has_pairs = true}, place));
+  } catch (const InputError&) {
+    // Reading it as other rows will say what is wrong, if anything is.
+    return false;
+  }
 }
 
 // Only the first row is looked at, so reading the rest is what proves the proposal.
 Columns proposed_columns(const InitOptions& options) {
-  const RunConfig config = config_with(options, {});
-  if (!options.read.columns.empty()) return {};
+  if (!options.read.columns.empty() || config_with(options, {}).data.train.front().columns) return {};
   try {
-    const DataFiles files = train_files(config, eval_files(config));
-    const DataSource& source = files.sources.front();
-    if (source.entry.columns) return {};
-    const std::shared_ptr<OpenFile> file = EntryReader(source, config.data.read).next_file();
-    const std::optional<Record> record = file && file->records ? file->records->next() : std::nullopt;
-    if (!record) return {};
-    const Json row = file->records->parse(*record);
-    Fields(row, file->text.place(record->line)).kind(config.data.read.text_field);
+    std::string place;
+    const Json row = first_row(options, {}, place);
+    if (!row.is_null()) Fields(row, place).kind(options.read.text_field);
     return {};
   } catch (const UnknownFields& fields) {
     if (fields.proposal.empty()) throw InputError("{} (here, --columns or --text-field)", fields.what());
@@ -146,7 +171,8 @@ Columns proposed_columns(const InitOptions& options) {
 int init_command(const InitOptions& options) {
   const Hardware hardware = options.machine.hardware({});
   const std::string& gpus = options.machine.gpus;
-  for (Choice choice{.proposed = proposed_columns(options)};;) {
+  const bool pairs = has_pairs(options);
+  for (Choice choice{.proposed = pairs ? Columns() : proposed_columns(options), .has_pairs = pairs};;) {
     Job job(config_with(options, choice));
     require_targets(job.data().train().files, job.data().train().rows);
     Workload workload = job.workload_on(hardware.device);
@@ -156,8 +182,8 @@ int init_command(const InitOptions& options) {
       print(config_text(job, choice, gpus.empty() ? "this machine" : gpus));
       return 0;
     }
-    if (choice.method != Method::qlora) {
-      choice.method = choice.method == Method::full ? Method::lora : Method::qlora;
+    if (choice.method != Trained::qlora) {
+      choice.method = choice.method == Trained::full ? Trained::lora : Trained::qlora;
     } else if (const auto length = longest_that_fits(workload, memory, hardware, kShortestToFit)) {
       choice.shorter_length = *length;
     } else {

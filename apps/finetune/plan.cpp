@@ -82,7 +82,7 @@ int plan_command(const PlanOptions& options) {
   const std::string misfit = plan.fits ? "" : explain_misfit(plan, workload, config.memory, hardware);
   std::optional<RunEstimate> estimate;
   if (plan.fits)
-    estimate = estimate_run(config.training, measured ? &measured->corpus : nullptr, workload, plan.layout, hardware);
+    estimate = estimate_run(config, measured ? &measured->corpus : nullptr, workload, plan.layout, hardware);
   if (options.json) {
     Json out{{"fits", plan.fits},
              {"device_bytes", plan.device_bytes},

@@ -58,7 +58,7 @@ Score ScoredRows::score(ChosenModel& chosen, Backend& device, WeightReader* weig
   double sum = 0;
   for (int64_t index = 0; index < sequences.size(); ++index) {
     if (index > 0) log::progress(fmt::format("scoring {}%", 100 * index / sequences.size()));
-    sum += model->loss_sum(split_batch(sequences.slice(index, 1), {}).front());
+    sum += model->loss_sum(split_batch(sequences.slice(index, 1), {}).front().tokens);
   }
   return {sum / static_cast<double>(rows_.targets()), rows_.targets()};
 }

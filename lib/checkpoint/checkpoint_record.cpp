@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "checkpoint/metrics_file.hpp"
 #include "formats/checksums.hpp"
 #include "plan/plan_report.hpp"
 
@@ -31,10 +32,16 @@ LoopState read_loop(const JsonNode& record) {
 
 // Only what decides the order of sums. The rest is planned afresh for the machine that goes on.
 Layout read_layout(const JsonNode& layout) {
-  const std::optional<JsonNode> chunk = layout.find("feed_forward_tokens");
+  const auto count_if_any = [&](const char* key) { return layout.find(key) ? count_from(0, layout.at(key)) : 0; };
   return {one_of({Shard::none, Shard::optimizer, Shard::gradients, Shard::weights}, layout.at("shard")),
           count_from(1, layout.at("micro_batch_size")), count_from(1, layout.at("head_slice_tokens")),
-          chunk ? count_from(0, *chunk) : 0};
+          count_if_any("feed_forward_tokens"), count_if_any("answers_at_once")};
+}
+
+Json answer_json(const ShownAnswers::Answer& answer) { return {{"text", answer.text}, {"reward", answer.reward}}; }
+
+ShownAnswers::Answer read_answer(const JsonNode& answer) {
+  return {answer.at("text").text(), answer.at("reward").number()};
 }
 
 }  // namespace
@@ -57,8 +64,13 @@ std::string record_text(const CheckpointRecord& record) {
             {"precision", name_of(record.placement.precision)},
             {"layout", layout},
             {"save_seconds", record.save_seconds},
-            {"initial_eval_loss", record.initial_eval_loss ? Json(*record.initial_eval_loss) : Json()},
+            {"initial_eval_loss", record.initial.loss ? Json(*record.initial.loss) : Json()},
             {"samples", samples}};
+  if (!record.initial.measures.empty()) json["initial"] = record.initial.measures;
+  for (const auto& [step, prompt, best, worst] : record.recent_answers) {
+    json["recent_answers"].push_back(
+        {{"step", step}, {"prompt", prompt}, {"best", answer_json(best)}, {"worst", answer_json(worst)}});
+  }
   add_inputs(json, record.identity.inputs);
   json["config"] = parse_json(record.identity.config, "config");
   return dump_json(json, 2) + "\n";
@@ -85,7 +97,14 @@ CheckpointRecord read_record(const fs::path& checkpoint) {
                           .layout = read_layout(json.at("layout")),
                           .save_seconds = json.at("save_seconds").number(),
                           .identity = {dump_json(parse_json(text, source)["config"]), read_inputs(json)}};
-  if (const auto loss = json.find("initial_eval_loss")) record.initial_eval_loss = loss->number();
+  if (const auto loss = json.find("initial_eval_loss")) record.initial.loss = loss->number();
+  if (const auto initial = json.find("initial")) record.initial.measures = read_measures(*initial);
+  if (const auto recent = json.find("recent_answers")) {
+    for (const JsonNode& shown : recent->items()) {
+      record.recent_answers.push_back({shown.at("step").count(), shown.at("prompt").text(),
+                                       read_answer(shown.at("best")), read_answer(shown.at("worst"))});
+    }
+  }
   for (const JsonNode& sample : json.at("samples").items()) {
     record.samples.push_back({sample.at("prompt").text(), sample.at("before").text()});
   }

@@ -38,9 +38,10 @@ struct CheckpointRecord {
   Placement placement;
   Layout layout;
   double save_seconds = 0;
-  std::optional<double> initial_eval_loss;
+  Evaluation initial;
   std::vector<Sample> samples;
   RunIdentity identity;
+  std::vector<ShownAnswers> recent_answers = {};
 };
 
 std::string record_text(const CheckpointRecord& record);

@@ -23,6 +23,7 @@ Json to_json(const StepMetrics& metrics) {
     line["retries"] = metrics.retries;
   }
   if (metrics.eval_loss) line["eval_loss"] = *metrics.eval_loss;
+  for (const auto& [name, value] : metrics.measures) line[name] = value;
   return line;
 }
 
@@ -44,10 +45,21 @@ StepMetrics from_json(const JsonNode& line) {
           .loss_scale = number("loss_scale"),
           .retries = retries ? static_cast<int>(std::min<int64_t>(retries->count(), INT32_MAX)) : 0,
           .eval_loss = number("eval_loss"),
-          .all_tokens = all_tokens};
+          .all_tokens = all_tokens,
+          .measures = read_measures(line)};
 }
 
 }  // namespace
+
+Measures read_measures(const JsonNode& object) {
+  Measures measures;
+  for (const char* own : {"reward", "margin", "accuracy", "reward_std", "length", "cut_off", "kl"}) {
+    for (const std::string& name : {std::string(own), kHeldOutPrefix + std::string(own)}) {
+      if (const std::optional<JsonNode> value = object.find(name)) measures[name] = value->number();
+    }
+  }
+  return measures;
+}
 
 std::string metrics_lines(std::span<const StepMetrics> steps) {
   std::string text;

@@ -9,6 +9,11 @@
 
 namespace finetune {
 
+class JsonNode;
+
+// Those of its members that are measures.
+Measures read_measures(const JsonNode& object);
+
 // Each ends with a newline.
 std::string metrics_lines(std::span<const StepMetrics> steps);
 // The steps must count up from 1. `source` is for messages.

@@ -16,11 +16,14 @@ constexpr const char* kEarlierFolder = "earlier";
 constexpr const char* kEventsFolder = "tensorboard";
 constexpr const char* kMetricsFile = "metrics.jsonl";
 constexpr const char* kReportFile = "report.html";
+// DPO's scores of the pairs under the model as it began.
+constexpr const char* kReferenceFile = "reference-scores.bin";
 // Its presence marks the run as finished.
 constexpr const char* kSummaryFile = "summary.json";
 
-inline constexpr std::array kOutputNames{kModelFolder,  kAdapterFolder, kCheckpointsFolder, kEarlierFolder,
-                                         kEventsFolder, kMetricsFile,   kReportFile,        kSummaryFile};
+inline constexpr std::array kOutputNames{kModelFolder,   kAdapterFolder, kCheckpointsFolder,
+                                         kEarlierFolder, kEventsFolder,  kMetricsFile,
+                                         kReportFile,    kSummaryFile,   kReferenceFile};
 
 // In a checkpoint.
 constexpr const char* kRecordFile = "checkpoint.json";

@@ -73,8 +73,8 @@ bool is_model_file(const fs::path& name) {
 }
 
 bool is_own_name(const fs::path& path) {
-  static const std::set<fs::path> kNames{kMetricsFile, kReportFile,    kSummaryFile,
-                                         kRecordFile,  kChecksumsFile, kOptimizerFile};
+  static const std::set<fs::path> kNames{kMetricsFile,   kReportFile,    kSummaryFile,  kRecordFile,
+                                         kChecksumsFile, kOptimizerFile, kReferenceFile};
   // A file is written under its name with a process id, and then renamed.
   static const std::regex kUnfinished(R"(\.\d+\.partial$)");
   const fs::path name = tokenizer_file_name(std::regex_replace(path.string(), kUnfinished, ""));

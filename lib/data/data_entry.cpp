@@ -109,7 +109,7 @@ Columns parse_columns(const Json& given, const std::string& where) {
   static constexpr std::array kOurs{
       "text",      "prompt", "completion",     "instruction",     "input",           "context",   "output", "response",
       "history",   "system", "messages",       "conversations",   "tools",           "documents", "label",  "weight",
-      "input_ids", "labels", "attention_mask", "completion_mask", "assistant_masks", "loss_mask"};
+      "input_ids", "labels", "attention_mask", "completion_mask", "assistant_masks", "loss_mask", "chosen", "rejected"};
   const auto is_ours = [](const Json& name) {
     return name.is_string() && std::ranges::count(kOurs, name.get<std::string>()) > 0;
   };

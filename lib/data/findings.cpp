@@ -40,6 +40,14 @@ std::string describe(Finding finding, int64_t count, const ReadOptions& options)
       return counted("row", "with no token to learn from");
     case Finding::rejected:
       return counted("row", "skipped for a label or a weight that says not to learn from it");
+    case Finding::unused_pair:
+      return counted("row", R"(whose "chosen" and "rejected" are not used; a "dpo" section would train on those)");
+    case Finding::same_answers:
+      return counted("pair", "with two answers that are the same within the sequence length, and so teach nothing");
+    case Finding::no_room_to_answer:
+      return counted("row", fmt::format("dropped for a prompt that leaves no room for an answer in {} tokens; raise "
+                                        "data.sequence_length",
+                                        options.sequence_length));
     case Finding::empty_answer:
       return counted("empty answer", "that will teach the model to say nothing");
     case Finding::spelled_special_token:

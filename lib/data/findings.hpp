@@ -20,6 +20,9 @@ enum class Finding {
   answer_cut_off,
   no_target,
   rejected,
+  unused_pair,
+  same_answers,
+  no_room_to_answer,
   empty_answer,
   spelled_special_token,
   unknown_token

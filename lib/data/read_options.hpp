@@ -13,6 +13,14 @@ constexpr int64_t kUsualWindow = 1024;
 
 enum class Overlong { truncate, drop, error };
 
+// What each record is made into.
+enum class RowForm {
+  examples,   // rows to learn from or to score
+  questions,  // for generating: one row, which is the prompt and then, as the targets, the last answer
+  pairs,      // for DPO: one row that holds the chosen text and the rejected one
+  prompts     // for GRPO: one row, which is the prompt, and the record itself for the reward
+};
+
 // Our field to the file's column. An empty column says to ignore the file's field of that name.
 using Columns = std::map<std::string, std::string>;
 
@@ -28,8 +36,7 @@ struct ReadOptions {
   int threads = 0;            // 0 for every core
   int64_t model_length = 0;   // the longest row that the model has learned from
   Columns columns;
-  // For generating: each record gives one row, which is its prompt and then, as the targets, its last answer.
-  bool as_questions = false;
+  RowForm form = RowForm::examples;
 
   int64_t longest_window() const { return window_length > 0 ? window_length : sequence_length; }
   // For a first reading, which learns how long the rows are.

@@ -24,6 +24,12 @@ int64_t Row::targets() const {
   return std::count_if(labels.begin() + 1, labels.end(), [](TokenId label) { return label != kIgnoredLabel; });
 }
 
+std::vector<Row> Row::texts() const {
+  if (second == 0) return {*this};
+  const auto cut = static_cast<size_t>(second);
+  return {{ids.first(cut), labels.first(cut)}, {ids.subspan(cut), labels.subspan(cut)}};
+}
+
 class Rows::Mapping {
  public:
   Mapping(File file, int64_t bytes) : file_(std::move(file)), bytes_(static_cast<size_t>(std::max<int64_t>(bytes, 1))) {
@@ -72,7 +78,12 @@ Row Rows::operator[](int64_t index) const {
   const RowEntry found = entry(index);
   const TokenId* ids = mapping_->tokens_at(found.first);
   const auto count = static_cast<size_t>(found.size);
-  return {{ids, count}, {found.has_labels != 0 ? ids + count : ids, count}, found.opens_with_context != 0};
+  const TokenId* labels = found.has_labels != 0 ? ids + count : ids;
+  return {{ids, count},
+          {labels, count},
+          found.opens_with_context != 0,
+          found.second,
+          {reinterpret_cast<const char*>(labels + count), static_cast<size_t>(found.source_bytes)}};
 }
 
 }  // namespace finetune

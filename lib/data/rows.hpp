@@ -17,9 +17,13 @@ struct Row {
   std::span<const TokenId> ids;
   std::span<const TokenId> labels;
   bool opens_with_context = false;  // its first token is a control code, or was counted in the window before
+  int64_t second = 0;               // in a pair, where the rejected text starts after the chosen one
+  std::string_view source = {};     // of a prompt: a packed PromptSource
 
   int64_t size() const { return std::ssize(ids); }
   int64_t targets() const;
+  // Those that the model sees apart: the two of a pair, or else the row itself.
+  std::vector<Row> texts() const;
 };
 
 struct EntryCounts {
@@ -36,21 +40,23 @@ struct RowNotes {
   std::vector<EntryCounts> entries;               // of each entry of the data, in order
 };
 
-// Where a row is in the file. Its labels follow its ids, unless they are the same.
+// Where a row is in the file. Its labels follow its ids, unless they are the same, and then comes any source.
 struct RowEntry {
   int64_t first = 0;  // in tokens
   int32_t size = 0;
-  uint32_t targets : 30 = 0;
+  uint32_t targets : 30 = 0;  // a prompt counts 1, which stands for the answers to come
   uint32_t has_labels : 1 = 0;
   uint32_t opens_with_context : 1 = 0;
   uint64_t hash = 0;  // of its ids, to find rows that are given twice
+  int32_t second = 0;
+  int32_t source_bytes = 0;
 };
 
 struct RowCounts {
   int64_t rows = 0;
   int64_t tokens = 0;
   int64_t targets = 0;
-  int64_t stored_tokens = 0;  // ids and labels
+  int64_t stored_tokens = 0;  // ids, labels and sources
   // By the rows' origins.
   int64_t longest_example = 0;
   int64_t longest_document = 0;

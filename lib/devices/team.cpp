@@ -121,17 +121,37 @@ void Team::heartbeat() {
   if (watchdog_) watchdog_->heartbeat();
 }
 
-std::vector<int64_t> Team::all_gather(int64_t value) {
-  if (communicator_->size() == 1) return {value};
-  std::vector<int64_t> values(static_cast<size_t>(communicator_->size()), value);
-  const int64_t bytes = std::ssize(values) * int64_t{sizeof value};
+void Team::exchange(void* parts, int64_t bytes) {
   if (!exchange_) exchange_ = device_->allocate(exchange_bytes(communicator_->size()), Place::device);
   const Tensor buffer = Tensor::dense(exchange_.get(), DType::u8, 1, bytes);
-  device_->upload(buffer, values.data());
+  device_->upload(buffer, parts);
   communicator_->all_gather(buffer);
-  device_->download(values.data(), buffer);
+  device_->download(parts, buffer);
   heartbeat();
+}
+
+std::vector<int64_t> Team::all_gather(int64_t value) {
+  std::vector<int64_t> values(static_cast<size_t>(communicator_->size()), value);
+  if (values.size() > 1) exchange(values.data(), std::ssize(values) * int64_t{sizeof value});
   return values;
+}
+
+std::vector<std::string> Team::all_gather_bytes(std::string_view bytes) {
+  const auto ranks = static_cast<size_t>(communicator_->size());
+  if (ranks == 1) return {std::string(bytes)};
+  // An update may have left collectives on another stream.
+  device_->synchronize();
+  const std::vector<int64_t> sizes = all_gather(std::ssize(bytes));
+  std::string parts(static_cast<size_t>(exchange_bytes(communicator_->size())), '\0');
+  const size_t part = parts.size() / ranks;
+  std::vector<std::string> all(ranks);
+  while (std::ssize(all.front()) < std::ranges::max(sizes)) {
+    bytes.remove_prefix(bytes.copy(&parts[communicator_->rank() * part], part));
+    exchange(parts.data(), std::ssize(parts));
+    for (size_t rank = 0; rank < ranks; ++rank) all[rank].append(parts, rank * part, part);
+  }
+  for (size_t rank = 0; rank < ranks; ++rank) all[rank].resize(static_cast<size_t>(sizes[rank]));
+  return all;
 }
 
 int64_t Team::all_min(int64_t value) { return std::ranges::min(all_gather(value)); }
@@ -141,9 +161,7 @@ void Team::throw_on_leader(const std::optional<Error>& failure) {
   const auto failed = std::ranges::find_if(statuses, [](int64_t status) { return status != 0; });
   if (failed == statuses.end()) return;
   const auto rank = static_cast<size_t>(failed - statuses.begin());
-  std::string message = failure ? failure->what() : "";
-  message.resize(static_cast<size_t>(all_gather(std::ssize(message))[rank]));
-  for (char& letter : message) letter = static_cast<char>(all_gather(letter)[rank]);
+  const std::string message = all_gather_bytes(failure ? failure->what() : "")[rank];
   if (leads()) throw Error(narrow<int>(*failed), message);
   for (;;) barrier();
 }

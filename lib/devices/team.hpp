@@ -1,6 +1,8 @@
 // One rank of a run: its device, and its connection to the others.
 #pragma once
 
+#include <algorithm>
+
 #include "devices/hardware.hpp"
 #include "devices/mpi_world.hpp"
 #include "devices/watchdog.hpp"
@@ -13,8 +15,8 @@ struct Deadlines {
   double timeout_seconds = 600;  // with no progress, afterwards
 };
 
-// A rank of several holds this much on its device for `all_min` and `all_max`, so that they allocate nothing.
-constexpr int64_t exchange_bytes(int ranks) { return ranks > 1 ? round_up(ranks * int64_t{sizeof(int64_t)}, 256) : 0; }
+// A rank of several holds this much on its device for the team's collectives, so that they allocate nothing.
+constexpr int64_t exchange_bytes(int ranks) { return ranks > 1 ? ranks * kKiB : 0; }
 
 // The constructors for several ranks return once an all-reduce has given the right values.
 class Team {
@@ -38,6 +40,20 @@ class Team {
 
   // Collectives: every rank gets the same answer. `hardware` keeps a deadline of its own.
   std::vector<int64_t> all_gather(int64_t value);
+  // Each rank's `bytes`, which may differ in length.
+  std::vector<std::string> all_gather_bytes(std::string_view bytes);
+  // Each rank's `values`, end to end.
+  template <class Plain>
+  std::vector<Plain> all_gather_values(const std::vector<Plain>& values) {
+    std::string all;
+    for (const std::string& bytes :
+         all_gather_bytes({reinterpret_cast<const char*>(values.data()), values.size() * sizeof(Plain)})) {
+      all += bytes;
+    }
+    std::vector<Plain> result(all.size() / sizeof(Plain));
+    std::ranges::copy(all, reinterpret_cast<char*>(result.data()));
+    return result;
+  }
   int64_t all_min(int64_t value);
   int64_t all_max(int64_t value) { return -all_min(-value); }
   // Returns once every rank has called it.
@@ -49,6 +65,8 @@ class Team {
  private:
   void connect(const CommunicatorId& id, int rank, int size);
   void check_all_reduce();
+  // `bytes` on the host hold an equal part for each rank.
+  void exchange(void* parts, int64_t bytes);
 
   Deadlines deadlines_;
   int ranks_on_host_ = 1;

@@ -15,6 +15,7 @@ struct GenerationOptions {
   int64_t max_length = INT64_MAX;  // with the prompt
   Sampling sampling;
   uint64_t seed = 0;
+  int64_t first_number = 0;  // of the prompts, when several generators share them
   std::optional<TokenId> unpenalised;
   TokenBans bans;
   std::vector<std::string> stops;

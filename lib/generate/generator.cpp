@@ -37,7 +37,7 @@ Generation Generator::generate(std::vector<TokenId> prompt, const std::function<
 }
 
 void Generator::generate_all(int64_t count, const std::function<std::vector<TokenId>(int64_t)>& prompt_at,
-                             const std::function<void(int64_t, Generation)>& take) {
+                             const std::function<void(int64_t, Generation)>& take, const std::function<bool()>& go_on) {
   struct Occupant {
     Draft draft;
     int64_t index;
@@ -64,6 +64,7 @@ void Generator::generate_all(int64_t count, const std::function<std::vector<Toke
     }
     for (; waiting.contains(taken); ++taken) take(taken, std::move(waiting.extract(taken).mapped()));
     if (requests.empty()) continue;
+    if (go_on && !go_on()) return;
     std::vector<Decoded> results = decoder_.step(requests, options_.sampling, options_.keep_logits);
     for (size_t i = 0; i < results.size(); ++i) slots[requests[i].slot]->draft.add(std::move(results[i]));
   }

@@ -7,7 +7,7 @@
 
 namespace finetune {
 
-// Prompts are numbered in the order in which they come, through all calls.
+// Prompts are numbered in the order in which they come, through all calls, from `options.first_number`.
 class Generator {
  public:
   // The references must outlive this.
@@ -17,15 +17,17 @@ class Generator {
   Generation generate(std::vector<TokenId> prompt, const std::function<bool(std::string_view)>& stream);
 
   // Keeps every slot of the decoder busy with one of `count` prompts. `take` gets the results in their order.
+  // `go_on`, if present, is asked before each step, and ends the work by returning false.
   void generate_all(int64_t count, const std::function<std::vector<TokenId>(int64_t index)>& prompt_at,
-                    const std::function<void(int64_t index, Generation)>& take);
+                    const std::function<void(int64_t index, Generation)>& take,
+                    const std::function<bool()>& go_on = {});
 
  private:
   Decoder& decoder_;
   const ModelSpec& spec_;
   const Tokenizer& tokenizer_;
   GenerationOptions options_;
-  int64_t prompts_ = 0;
+  int64_t prompts_ = options_.first_number;
 };
 
 }  // namespace finetune

@@ -13,10 +13,10 @@ namespace finetune {
 Questions::Questions(const std::vector<std::string>& patterns, ReadOptions read, ModelTokens& tokens,
                      std::optional<Conversation> chat)
     : tokens_(tokens), chat_(std::move(chat)) {
-  if (patterns.size() == 1 && fs::path(patterns.front()).extension() == ".txt") {
+  if (patterns.size() == 1 && lower_case(patterns.front()).ends_with(".txt")) {
     add_lines(patterns.front(), read);
   } else {
-    read.as_questions = true;
+    read.form = RowForm::questions;
     read.sequence_length = read.model_length;
     rows_ = read_rows(DataFiles(patterns, read), read, tokens);
     const RowNotes& notes = rows_.notes();

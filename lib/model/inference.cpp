@@ -48,13 +48,6 @@ std::vector<HeldWeights> hold_groups(const Rank& rank, const Architecture& model
   return groups;
 }
 
-std::vector<const HeldWeights*> addresses_of(const std::vector<HeldWeights>& groups) {
-  std::vector<const HeldWeights*> addresses;
-  addresses.reserve(groups.size());
-  for (const HeldWeights& group : groups) addresses.push_back(&group);
-  return addresses;
-}
-
 struct InferencePlan {
   InferenceLayout layout;
   ArenaSizes sizes;

@@ -5,7 +5,6 @@
 
 #include "core/error.hpp"
 #include "model/layers/embedding.hpp"
-#include "model/layers/head.hpp"
 #include "model/layers/input_stash.hpp"
 #include "model/layers/side_inputs.hpp"
 
@@ -70,14 +69,33 @@ Tensor Transformer::forward(const DeviceTokens& tokens, int64_t head_slices, con
   return x;
 }
 
+void Transformer::forward_to_loss(const DeviceTokens& tokens, HeadLoss loss) const {
+  // Whatever their dtype, the logits take the room that training's do.
+  loss.slice_tokens = ceil_div(slice_tokens_ * size_of(pass_.operand_dtype), size_of(loss.logit_dtype));
+  head_loss(pass_, model_, tokens, forward(tokens, count_head_slices(tokens, loss.slice_tokens), nullptr), loss);
+}
+
+// A loss that is only reported comes from fp32 logits: in bf16, GPT-2's are half a unit apart.
 void Transformer::add_loss(Tensor loss_sum, const TokenBatch& batch) const {
   const Arena::Scope scope(pass_.arena);
+  forward_to_loss(DeviceTokens(pass_, model_.spec, batch, /*for_backward=*/false), {.sum = loss_sum});
+}
+
+std::vector<float> Transformer::download_log_probs(Tensor losses) const {
+  std::vector<float> log_probs(static_cast<size_t>(losses.cols));
+  if (!log_probs.empty()) pass_.device.download(log_probs.data(), losses);
+  for (float& value : log_probs) value = -value;
+  return log_probs;
+}
+
+std::vector<float> Transformer::score(const TokenBatch& batch, float temperature, bool as_in_training) const {
+  const Arena::Scope scope(pass_.arena);
   const DeviceTokens tokens(pass_, model_.spec, batch, /*for_backward=*/false);
-  // A loss that is only reported comes from fp32 logits: in bf16, GPT-2's are half a unit apart. They take the room
-  // that training's do.
-  const int64_t slice_tokens = ceil_div(slice_tokens_ * size_of(pass_.operand_dtype), size_of(DType::f32));
-  const Tensor x = forward(tokens, count_head_slices(tokens, slice_tokens), nullptr);
-  head_loss(pass_, model_, tokens, x, {loss_sum, slice_tokens});
+  const Tensor losses = pass_.floats(1, tokens.targets.cols);
+  forward_to_loss(
+      tokens,
+      {.logit_dtype = as_in_training ? pass_.operand_dtype : DType::f32, .each = losses, .temperature = temperature});
+  return download_log_probs(losses);
 }
 
 void Transformer::add_stream_sums(Tensor sums, const TokenBatch& batch) const {
@@ -88,27 +106,25 @@ void Transformer::add_stream_sums(Tensor sums, const TokenBatch& batch) const {
 void Transformer::train_head(Tensor x, const Training& training) const {
   const Arena::Scope scope(pass_.arena);
   const TargetWeights& weights = training.options.weights;
-  Tensor each;
-  if (weights.each) {
-    each = pass_.floats(1, training.tokens.targets.cols);
-    std::vector<float> log_probs;
-    if (weights.needs_scores) {
-      head_loss(pass_, model_, training.tokens, x,
-                {.slice_tokens = slice_tokens_, .logit_dtype = pass_.operand_dtype, .each = each});
-      log_probs.resize(static_cast<size_t>(each.cols));
-      pass_.device.download(log_probs.data(), each);
-      for (float& value : log_probs) value = -value;
-    }
-    const std::vector<float> values = weights.each(log_probs);
-    expect(std::ssize(values) == each.cols, "an objective gives a weight for each target");
-    pass_.device.upload(each, values.data());
+  const int64_t targets = training.tokens.targets.cols;
+  HeadLoss loss{.sum = training.loss_sum,
+                .slice_tokens = slice_tokens_,
+                .logit_dtype = pass_.operand_dtype,
+                .each = weights.needs_scores ? pass_.floats(1, targets) : Tensor{},
+                .temperature = weights.temperature,
+                .x_gradient = training.gradient.stream,
+                .weights = {training.options.loss_scale, weights.each ? pass_.floats(1, targets) : Tensor{}}};
+  const auto set_weights = [&] {
+    const std::vector<float> values = weights.each(download_log_probs(loss.each));
+    expect(std::ssize(values) == targets, "an objective gives a weight for each target");
+    if (targets > 0) pass_.device.upload(loss.weights.each, values.data());
+  };
+  if (weights.needs_scores) {
+    loss.set_weights = set_weights;
+  } else if (weights.each) {
+    set_weights();
   }
-  head_loss(pass_, model_, training.tokens, x,
-            {.sum = training.loss_sum,
-             .slice_tokens = slice_tokens_,
-             .logit_dtype = pass_.operand_dtype,
-             .x_gradient = training.gradient.stream,
-             .weights = {training.options.loss_scale, each}});
+  head_loss(pass_, model_, training.tokens, x, loss);
   // For every other branch, a norm's backward pass does this on the way.
   const BranchGradient last = training.branch_before(model_, model_.spec.num_layers());
   if (last.values) pass_.device.dropout(last.values, {training.gradient.stream}, {}, last.dropout, last.scale);
@@ -177,7 +193,7 @@ void Transformer::add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch
       tokens, options, loss_sum, {pass_.floats(tokens.count(), width), pass_.operands(tokens.count(), width)}};
   pass_.device.zero(training.gradient.stream);
   const int64_t slices = count_head_slices(tokens, slice_tokens_);
-  begin_pass({.scoring_slices = options.weights.needs_scores ? slices : 0, .training_slices = slices});
+  begin_pass({.scoring_slices = options.weights.needs_scores ? slices - 1 : 0, .training_slices = slices});
   const Tensor x = embed(pass_, model_, tokens, training.dropout(0));
   training.sides.emplace(pass_, model_, tokens, x, PassKind::training);
   if (options.offloaded_inputs > 0) {

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "model/architecture.hpp"
+#include "model/layers/head.hpp"
 
 namespace finetune {
 
@@ -13,9 +13,10 @@ constexpr int64_t kTokensAtOnce = 256;
 // How much each target's cross-entropy counts in what is differentiated. With no `each`, they all count once.
 struct TargetWeights {
   // Gives a weight for each of the batch's targets. It gets their log-probabilities if `needs_scores` is set, which
-  // costs one more forward pass of the head and makes the host wait.
+  // may cost more forward passes of the head, and makes the host wait.
   std::function<std::vector<float>(std::span<const float> log_probs)> each;
   bool needs_scores = false;
+  float temperature = 1;  // divides the logits
 };
 
 struct BackwardOptions {
@@ -44,7 +45,9 @@ class Transformer {
 
   // Adds the batch's summed cross-entropy to `loss_sum`, which is fp32 [1].
   void add_loss(Tensor loss_sum, const TokenBatch& batch) const;
-  // The same, and adds the gradient of the weighted sum to the parameters'.
+  // Each target's log-probability. With `as_in_training`, the logits are rounded as they are there.
+  std::vector<float> score(const TokenBatch& batch, float temperature, bool as_in_training) const;
+  // As `add_loss`, and adds the gradient of the weighted sum to the parameters'.
   void add_loss_and_gradient(Tensor loss_sum, const TokenBatch& batch, const BackwardOptions& options) const;
   // Finds where an overflow starts. `sums` is fp32, and gets the residual stream's sum before the first block and
   // after each one.
@@ -62,6 +65,8 @@ class Transformer {
   struct Training;
 
   void begin_pass(const PassShape& shape) const;
+  void forward_to_loss(const DeviceTokens& tokens, HeadLoss loss) const;
+  std::vector<float> download_log_probs(Tensor losses) const;
   Tensor forward(const DeviceTokens& tokens, int64_t head_slices, const KvCache* cache, Tensor sums = {}) const;
   void run_block(int64_t index, const LayerInputs& inputs, Tensor out, Tensor x) const;
   void recompute_and_go_back(int64_t index, Tensor x, const Training& training) const;

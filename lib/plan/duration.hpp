@@ -12,7 +12,9 @@ namespace finetune {
 struct Course {
   std::vector<std::vector<Sequence>> typical_batches;  // with none, every row is taken to be full and all targets
   std::optional<int64_t> steps;
-  int64_t held_out_tokens = 0;  // over all the evaluations
+  bool packs = false;
+  int64_t scored_tokens = 0;     // over all the evaluations, and for DPO's reference
+  int64_t held_out_answers = 0;  // over all of GRPO's evaluations
 };
 
 struct Duration {

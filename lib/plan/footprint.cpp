@@ -1,6 +1,6 @@
 #include "plan/footprint.hpp"
 
-#include "backend/dry_run.hpp"
+#include "plan/rehearsal.hpp"
 
 namespace finetune {
 
@@ -11,12 +11,16 @@ Footprint Footprints::measure(const Layout& layout, bool with_passes) const {
   const Footprint state{trainer.device_peak(), trainer.host_peak()};
   if (!with_passes) return state;
 
-  TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload_.sequence_length);
+  TokenBatch batch = largest_micro_batch(workload_, layout);
   // The head's first slice of tokens is as large as any.
   batch.max_targets = 1;
-  trainer.accumulate(batch, {}, /*last=*/true);
+  rehearse_micro_batch(trainer, workload_, batch, /*last=*/true);
   trainer.evaluate(batch);
-  if (workload_.sample_window > 0) trainer.generate(1, workload_.sample_window, &Decoder::take_largest_step);
+  if (workload_.objective.method == Method::dpo) trainer.score(batch, /*as_in_training=*/false);
+  for (const auto& [slots, window] :
+       {std::pair(int64_t{1}, workload_.sample_window), {layout.answer_slots, workload_.sequence_length}}) {
+    if (slots > 0 && window > 0) trainer.generate(slots, window, Writing::together, &Decoder::take_largest_step);
+  }
   return {trainer.device_peak() - state.device, trainer.host_peak() - state.host};
 }
 
@@ -28,7 +32,7 @@ Footprint Footprints::of(const Layout& layout) {
   if (new_state) state->second = measure(layout, /*with_passes=*/false);
   const auto [pass, new_pass] =
       passes_.try_emplace({layout.micro_batch_size, layout.slice_tokens, layout.feed_forward_tokens,
-                           layout.recomputed_blocks, offloaded[Offload::activations]});
+                           layout.answer_slots, layout.recomputed_blocks, offloaded[Offload::activations]});
   if (new_pass) pass->second = measure(layout, /*with_passes=*/true);
   return {state->second.device + pass->second.device, state->second.host + pass->second.host};
 }

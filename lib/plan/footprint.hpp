@@ -31,7 +31,7 @@ class Footprints {
   const DeviceInfo& device_;
   int ranks_;
   std::map<std::array<int64_t, 5>, Footprint> states_;
-  std::map<std::array<int64_t, 5>, Footprint> passes_;
+  std::map<std::array<int64_t, 6>, Footprint> passes_;
 };
 
 }  // namespace finetune

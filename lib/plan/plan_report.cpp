@@ -44,6 +44,16 @@ std::string plan_row(std::string_view label, int64_t bytes, std::string_view not
   return fmt::format("  {:<14}{:>12}{}{}", label, format_bytes(bytes), note.empty() ? "" : " ", note);
 }
 
+std::string describe_batch(const Workload& workload) {
+  const ObjectiveShape& objective = workload.objective;
+  if (objective.method == Method::sft)
+    return fmt::format("{} x {} tokens", workload.batch_size, workload.sequence_length);
+  if (objective.method == Method::dpo)
+    return fmt::format("{} x 2 x {} tokens", format_count(workload.batch_size, "pair"), workload.sequence_length);
+  return fmt::format("{} x {} answers x {} tokens", format_count(workload.batch_size / objective.generations, "prompt"),
+                     objective.generations, workload.sequence_length);
+}
+
 std::string describe_layout(const Layout& layout, const ModelSpec& spec) {
   const std::vector<const char*> offload = offload_names(layout);
   const int64_t chunk = layout.feed_forward_tokens;
@@ -59,14 +69,22 @@ std::string describe_plan(const Plan& plan, const Workload& workload, const Memo
   const bool on_gpu = hardware.device.kind == DeviceKind::cuda;
   std::string text = fmt::format(
       "Plan: {} with {} parameters on {} in {}\n"
-      "  batch {} x {} tokens, {}\n",
+      "  batch {}, {}\n",
       spec.family, format_count(count_elements(workload.model->shapes)),
-      describe_devices(hardware.device, hardware.ranks), name_of(workload.precision), workload.batch_size,
-      workload.sequence_length, describe_layout(plan.layout, spec));
+      describe_devices(hardware.device, hardware.ranks), name_of(workload.precision), describe_batch(workload),
+      describe_layout(plan.layout, spec));
   if (workload.model->has_adapters()) {
     text += fmt::format("  LoRA of rank {} trains {} parameters{}\n", workload.model->lora.rank,
                         format_count(count_elements(workload.model->adapter_shapes)),
                         workload.model->lora.nf4 ? ", on a 4-bit base" : "");
+  }
+  if (plan.layout.answer_slots > 0) {
+    text += fmt::format("  GRPO writes {} at once{}, in the memory of the activations{}\n",
+                        format_count(plan.layout.answer_slots, "answer"),
+                        hardware.ranks > 1 && plan.layout.ranks_work_apart() ? " on each device" : "",
+                        workload.objective.has_reference && !workload.model->has_adapters()
+                            ? "; the weights include a frozen copy"
+                            : "");
   }
   const auto on_device = device_breakdown(plan);
   const auto on_host = host_breakdown(plan);
@@ -90,10 +108,12 @@ Json layout_json(const Layout& layout) {
   Json offload = names;
   if (names.empty()) offload = "none";
   if (names.size() == 1 && layout.offloaded[Offload::optimizer] > 0) offload = "optimizer";
-  return {{"recompute", layout.recomputed_blocks},
-          {"shard", name_of(layout.shard)},
-          {"offload", offload},
-          {"feed_forward_tokens", layout.feed_forward_tokens}};
+  Json json{{"recompute", layout.recomputed_blocks},
+            {"shard", name_of(layout.shard)},
+            {"offload", offload},
+            {"feed_forward_tokens", layout.feed_forward_tokens}};
+  if (layout.answer_slots > 0) json["answers_at_once"] = layout.answer_slots;
+  return json;
 }
 
 }  // namespace finetune

@@ -14,6 +14,7 @@ std::vector<std::pair<const char*, int64_t>> host_breakdown(const Plan& plan);
 int64_t reserve_bytes(const Hardware& hardware);
 
 std::string plan_row(std::string_view label, int64_t bytes, std::string_view note = "");
+std::string describe_batch(const Workload& workload);
 std::string describe_layout(const Layout& layout, const ModelSpec& spec);
 // The table of what goes where, over several lines.
 std::string describe_plan(const Plan& plan, const Workload& workload, const MemoryConfig& memory,

@@ -4,12 +4,15 @@
 #include <cmath>
 
 #include "devices/cards.hpp"
+#include "plan/rehearsal.hpp"
 
 namespace finetune {
 namespace {
 
 // Larger micro-batches are no faster.
 constexpr int64_t kMaxUsefulTokens = 32768;
+// Nor is writing more answers at once.
+constexpr int64_t kMaxUsefulSlots = 128;
 
 // Offloading only to be faster leaves the rest of the RAM to the file cache and to other programs.
 constexpr double kSpareHostShare = 0.8;
@@ -31,6 +34,7 @@ class Planner {
         rates_(rates_of(hardware.device, workload.precision)),
         blocks_(workload.model->spec.num_layers()),
         share_(ceil_div(workload.batch_size, hardware.ranks)),
+        least_slots_(workload.objective.method == Method::grpo ? 1 : 0),
         footprints_(workload, hardware.device, hardware.ranks) {}
 
   // One that fits if any does, and otherwise the one that comes nearest.
@@ -41,6 +45,11 @@ class Planner {
   }
 
   Plan choose() {
+    // Room is kept for a whole group of answers if that can be done, even by offloading, and they get what is left too.
+    if (least_slots_ > 0) {
+      least_slots_ = std::min({workload_.objective.generations, share_, kMaxUsefulSlots});
+      while (least_slots_ > 1 && !leanest().fits) least_slots_ /= 2;
+    }
     std::vector<Plan> plans;
     for (const Shard shard : shards()) {
       for (const int64_t size : micro_batch_sizes()) {
@@ -48,7 +57,7 @@ class Planner {
         add_plans_for_slices(plans, {shard, size});
       }
     }
-    return plans.empty() ? leanest() : best_of(std::move(plans));
+    return plans.empty() ? leanest() : with_more_slots(best_of(std::move(plans)));
   }
 
   std::optional<Plan> repeat(const Layout& then) {
@@ -57,14 +66,15 @@ class Planner {
         std::min(memory_.micro_batch_size.value_or(then.micro_batch_size), share_) == then.micro_batch_size &&
         memory_.feed_forward_tokens.value_or(then.feed_forward_tokens) == then.feed_forward_tokens;
     std::vector<Plan> plans;
+    least_slots_ = std::max(least_slots_, std::min(then.answer_slots, least_slots_ * kMaxUsefulSlots));
     if (allowed) add_plans(plans, {then.shard, then.micro_batch_size, then.slice_tokens, then.feed_forward_tokens});
     return plans.empty() ? std::nullopt : std::optional(best_of(std::move(plans)));
   }
 
  private:
   Plan leanest(Shard shard, int64_t micro_batch_size) {
-    return placed(
-        {shard, micro_batch_size, kSliceTokens.back(), feed_forward_sizes(micro_batch_size).back(), most_recomputed()});
+    return placed({shard, micro_batch_size, kSliceTokens.back(), feed_forward_sizes(micro_batch_size).back(),
+                   least_slots_, most_recomputed()});
   }
 
   // The estimate is too rough to be worth memory for its last two percent.
@@ -78,7 +88,7 @@ class Planner {
 
   // Tries ever smaller slices of the head, until they only make it slower.
   void add_plans_for_slices(std::vector<Plan>& plans, Layout layout) {
-    const int64_t tokens = layout.micro_batch_size * workload_.sequence_length;
+    const int64_t tokens = layout.micro_batch_size * workload_.tokens_in_sequence();
     double least = INFINITY;
     for (size_t i = 0; i < kSliceTokens.size(); ++i) {
       if (i + 1 < kSliceTokens.size() && kSliceTokens[i + 1] >= tokens) continue;
@@ -98,6 +108,7 @@ class Planner {
   // Adds the plans that sum as `layout` says. The first recomputes all that it may, and is returned if it fits. Each
   // of the others offloads one more kind of thing, in order to recompute less.
   std::optional<Plan> add_plans(std::vector<Plan>& plans, Layout layout) {
+    layout.answer_slots = least_slots_;
     const auto recomputing = [&](int64_t blocks, size_t kinds) {
       layout.recomputed_blocks = blocks;
       return placed(layout, kinds);
@@ -112,8 +123,7 @@ class Planner {
     for (size_t kinds = 0; kinds <= (chooses_offload() ? kOffloads.size() : 0) && fewest < most; ++kinds) {
       const auto fits = [&](int64_t blocks) {
         const Plan plan = recomputing(blocks, kinds);
-        return plan.fits && (kinds == 0 || static_cast<double>(plan.host_bytes) <=
-                                               kSpareHostShare * static_cast<double>(hardware_.host_capacity));
+        return plan.fits && (kinds == 0 || leaves_host_room(plan));
       };
       if (!fits(most - 1)) continue;
       most = fits(fewest) ? fewest : least_where(fewest + 1, most - 1, fits);
@@ -151,12 +161,33 @@ class Planner {
   // This is tried last, with whatever room is left, so that it never changes a choice that bears on rounding.
   Plan with_resident_head(const Plan& plan) {
     Layout layout = plan.layout;
-    const bool sliced = layout.slice_tokens < layout.micro_batch_size * (workload_.sequence_length - 1);
+    const bool sliced = layout.slice_tokens < layout.micro_batch_size * (workload_.tokens_in_sequence() - 1);
     if (layout.shard != Shard::weights || hardware_.ranks == 1 || !sliced || layout.offloaded[Offload::weights] > 0)
       return plan;
     layout.resident_head = true;
     const Plan resident = measured(layout);
     return resident.fits ? timed(resident) : plan;
+  }
+
+  Plan with_more_slots(const Plan& plan) {
+    if (least_slots_ == 0) return plan;
+    const auto with = [&](int64_t slots) {
+      Layout layout = plan.layout;
+      layout.answer_slots = slots;
+      return measured(layout);
+    };
+    const auto too_many = [&](int64_t slots) {
+      const Plan more = with(slots);
+      return !more.fits || (more.host_bytes > plan.host_bytes && !leaves_host_room(more));
+    };
+    const int64_t answers = answers_for_rank(workload_.batch_size, plan.layout, hardware_.ranks);
+    int64_t most = std::min(answers, kMaxUsefulSlots);
+    if (too_many(most)) most = least_where(least_slots_ + 1, most, too_many) - 1;
+    return timed(with(ceil_div(answers, ceil_div(answers, most))));
+  }
+
+  bool leaves_host_room(const Plan& plan) const {
+    return static_cast<double>(plan.host_bytes) <= kSpareHostShare * static_cast<double>(hardware_.host_capacity);
   }
 
   Plan measured(const Layout& layout) {
@@ -206,7 +237,7 @@ class Planner {
   // Ascending, and each as even a split of the rank's share as its number of micro-batches allows.
   std::vector<int64_t> micro_batch_sizes() const {
     if (memory_.micro_batch_size) return {std::min(*memory_.micro_batch_size, share_)};
-    const int64_t largest = std::clamp<int64_t>(kMaxUsefulTokens / workload_.sequence_length, 1, share_);
+    const int64_t largest = std::clamp<int64_t>(kMaxUsefulTokens / workload_.tokens_in_sequence(), 1, share_);
     std::vector<int64_t> sizes;
     for (int64_t most = largest; most > 0; most = most * 3 / 4)
       sizes.push_back(ceil_div(share_, ceil_div(share_, most)));
@@ -220,7 +251,7 @@ class Planner {
     if (memory_.feed_forward_tokens) return {*memory_.feed_forward_tokens};
     std::vector<int64_t> sizes{0};
     std::ranges::copy_if(kFeedForwardTokens, std::back_inserter(sizes), [&](int64_t tokens) {
-      return tokens < micro_batch_size * workload_.sequence_length && most_recomputed() == blocks_;
+      return tokens < micro_batch_size * workload_.tokens_in_sequence() && most_recomputed() == blocks_;
     });
     return sizes;
   }
@@ -230,28 +261,12 @@ class Planner {
   const Hardware& hardware_;
   Rates rates_;
   int64_t blocks_;
-  int64_t share_;  // the most sequences that a rank has in a step
+  int64_t share_;        // the most sequences that a rank has in a step
+  int64_t least_slots_;  // for answers; 0 if none are written
   Footprints footprints_;
 };
 
 }  // namespace
-
-double time_full_step(Trainer& trainer, const DryRunBackend& device, const Workload& workload, const Layout& layout,
-                      int ranks) {
-  const TokenBatch batch = TokenBatch::largest(layout.micro_batch_size, workload.sequence_length);
-  const int64_t earlier = ceil_div(ceil_div(workload.batch_size, ranks), layout.micro_batch_size) - 1;
-  // The first has no sums to fetch, and the second stands for all the others before the last.
-  double each_later = 0;
-  for (int64_t i = 0; i < std::min<int64_t>(earlier, 2); ++i) {
-    const double before = device.seconds();
-    trainer.accumulate(batch, {}, /*last=*/false);
-    each_later = device.seconds() - before;
-  }
-  trainer.accumulate(batch, {}, /*last=*/true);
-  trainer.finish_gradient();
-  trainer.update({});
-  return device.seconds() + static_cast<double>(std::max<int64_t>(earlier - 2, 0)) * each_later;
-}
 
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory) {
   const int64_t shared_ram = hardware.integrated ? hardware.host_capacity : INT64_MAX;

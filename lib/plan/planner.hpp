@@ -33,10 +33,6 @@ inline int64_t fixed_bytes(const DeviceInfo& device, int ranks) {
   return workspace_bytes(device) + exchange_bytes(ranks);
 }
 
-// Takes the first step of a `trainer` that works on `device`, with every row full, and returns its time.
-double time_full_step(Trainer& trainer, const DryRunBackend& device, const Workload& workload, const Layout& layout,
-                      int ranks);
-
 // The most that a run may allocate on a device.
 int64_t device_budget(const Hardware& hardware, const MemoryConfig& memory);
 

@@ -8,12 +8,19 @@
 
 namespace finetune {
 
+std::optional<HeldOutScore> held_out_score(const Evaluation& evaluation) {
+  if (evaluation.loss) return HeldOutScore{*evaluation.loss};
+  const std::optional<double> reward = find_measure(evaluation.measures, "eval_reward");
+  return reward ? std::optional(HeldOutScore{*reward, /*is_reward=*/true}) : std::nullopt;
+}
+
 std::optional<BestStep> best_step(std::span<const StepMetrics> steps) {
   std::optional<BestStep> best;
   for (const StepMetrics& metrics : steps) {
-    if (!metrics.eval_loss || !std::isfinite(*metrics.eval_loss)) continue;
-    if (!best || *metrics.eval_loss < best->loss) {
-      best = {metrics.step, *metrics.eval_loss};
+    const std::optional<HeldOutScore> score = held_out_score(metrics);
+    if (!score || !std::isfinite(score->value)) continue;
+    if (!best || (score->is_reward ? score->value > best->score.value : score->value < best->score.value)) {
+      best = {metrics.step, *score};
     } else {
       ++best->evaluations_since;
     }
@@ -24,19 +31,18 @@ std::optional<BestStep> best_step(std::span<const StepMetrics> steps) {
 std::string remark_on_result(const RunRecord& record) {
   const std::optional<BestStep> best = best_step(record.steps);
   if (record.state != RunState::finished || !best || best->evaluations_since == 0) return "";
-  const double last = record.steps.back().eval_loss.value_or(best->loss);
+  const double last = held_out_score(record.steps.back()).value_or(best->score).value;
   if (!std::isfinite(last)) return "";
   if (record.keeps_best) {
-    return fmt::format(
-        "The result is that of step {}, whose held-out loss of {:.4f} was the best. The last was {:.4f}.",
-        format_count(best->step), best->loss, last);
+    return fmt::format("The result is that of step {}, whose held-out {} of {:.4f} was the best. The last was {:.4f}.",
+                       format_count(best->step), best->score.name(), best->score.value, last);
   }
-  // A loss near zero wanders by a large share of itself.
-  if (last < 1.03 * best->loss + 0.01) return "";
+  // A loss near zero wanders by a large share of itself, and a sampled reward by more.
+  if (best->score.is_reward || last < 1.03 * best->score.value + 0.01) return "";
   return fmt::format(
       "The held-out loss ended at {:.4f}, well above its best of {:.4f} at step {}, so the model has probably "
       "overfitted. Train for fewer epochs, or set training.result to \"best\".",
-      last, best->loss, format_count(best->step));
+      last, best->score.value, format_count(best->step));
 }
 
 }  // namespace finetune

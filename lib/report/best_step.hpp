@@ -1,4 +1,4 @@
-// The step with the least held-out loss.
+// The step with the least held-out loss or, for GRPO, the most held-out reward.
 #pragma once
 
 #include <span>
@@ -7,9 +7,22 @@
 
 namespace finetune {
 
+// What a step is judged by.
+struct HeldOutScore {
+  double value = 0;
+  bool is_reward = false;
+
+  const char* name() const { return is_reward ? "reward" : "loss"; }
+};
+
+std::optional<HeldOutScore> held_out_score(const Evaluation& evaluation);
+inline std::optional<HeldOutScore> held_out_score(const StepMetrics& step) {
+  return step.is_evaluated() ? held_out_score(Evaluation{step.eval_loss, step.measures}) : std::nullopt;
+}
+
 struct BestStep {
   int64_t step = 0;
-  double loss = 0;
+  HeldOutScore score;
   int64_t evaluations_since = 0;
 };
 

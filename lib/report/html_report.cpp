@@ -75,30 +75,59 @@ std::string figure(std::string_view label, const std::string& value, const std::
   return fmt::format("<div><dt>{}</dt><dd>{} <small>{}</small></dd></div>\n", label, value, remark);
 }
 
-std::string training_loss_figure(const std::vector<StepMetrics>& steps) {
+// The loss, or a measure.
+struct Quantity {
+  const char* name;
+  const char* title;
+  bool from_zero = false;
+
+  bool is_loss() const { return std::string_view(name) == "loss"; }
+  std::optional<double> in_training(const StepMetrics& step) const {
+    if (step.tokens == 0) return std::nullopt;
+    return is_loss() ? step.loss : find_measure(step.measures, name);
+  }
+  std::optional<double> held_out(const std::optional<double>& loss, const Measures& measures) const {
+    return is_loss() ? loss : find_measure(measures, std::string(kHeldOutPrefix) + name);
+  }
+};
+
+// The first is the one to watch. GRPO's loss says nothing of its progress.
+std::vector<Quantity> quantities_of(const RunRecord& record) {
+  const Measures& measures = record.steps.empty() ? record.initial.measures : record.steps.front().measures;
+  if (measures.contains("margin")) return {{"loss", "Loss"}, {"accuracy", "Accuracy", true}, {"margin", "Margin"}};
+  if (!measures.contains("length") && !measures.contains("eval_length")) return {{"loss", "Loss"}};
+  std::vector<Quantity> shown{
+      {"reward", "Reward"}, {"length", "Length in tokens", true}, {"cut_off", "Answers cut off", true}};
+  if (measures.contains("kl")) shown.push_back({"kl", "KL divergence", true});
+  return shown;
+}
+
+std::string training_figure(const std::vector<StepMetrics>& steps, const Quantity& quantity) {
   const auto wanted = static_cast<int64_t>(std::clamp<size_t>(steps.size() / 10, 1, kMaxRecentSteps));
   int64_t count = 0;
   int64_t latest = 0;
   double sum = 0;
   for (auto step = steps.rbegin(); step != steps.rend() && count < wanted; ++step) {
-    if (step->tokens == 0) continue;
+    const std::optional<double> value = quantity.in_training(*step);
+    if (!value) continue;
     if (count++ == 0) latest = step->step;
-    sum += step->loss;
+    sum += *value;
   }
   if (count == 0) return "";
-  return figure("Training loss", format_loss(sum / static_cast<double>(count)),
+  return figure(fmt::format("Training {}", quantity.name), format_loss(sum / static_cast<double>(count)),
                 count == 1 ? "at step " + format_count(latest) : "mean of the last " + format_count(count, "step"));
 }
 
-std::string held_out_figure(const RunRecord& record) {
-  const auto latest = std::find_if(record.steps.rbegin(), record.steps.rend(),
-                                   [](const StepMetrics& step) { return step.eval_loss.has_value(); });
-  const std::optional<double>& initial = record.initial_eval_loss;
-  if (latest == record.steps.rend()) {
-    return initial ? figure("Held-out loss", format_loss(*initial), "before training") : "";
+std::string held_out_figure(const RunRecord& record, const Quantity& quantity) {
+  const std::string label = fmt::format("Held-out {}", quantity.name);
+  const std::optional<double> initial = quantity.held_out(record.initial.loss, record.initial.measures);
+  for (auto step = record.steps.rbegin(); step != record.steps.rend(); ++step) {
+    const std::optional<double> value = quantity.held_out(step->eval_loss, step->measures);
+    if (!value) continue;
+    return figure(label, format_loss(*value),
+                  initial ? format_loss(*initial) + " before training" : "at step " + format_count(step->step));
   }
-  return figure("Held-out loss", format_loss(*latest->eval_loss),
-                initial ? format_loss(*initial) + " before training" : "at step " + format_count(latest->step));
+  return initial ? figure(label, format_loss(*initial), "before training") : "";
 }
 
 std::string pace_figures(const RunRecord& record) {
@@ -122,30 +151,40 @@ std::string pace_figures(const RunRecord& record) {
 }
 
 std::string figures(const RunRecord& record) {
-  const std::string all = training_loss_figure(record.steps) + held_out_figure(record) + pace_figures(record);
+  const std::vector<Quantity> quantities = quantities_of(record);
+  std::string all = training_figure(record.steps, quantities[0]) + held_out_figure(record, quantities[0]);
+  if (quantities.size() > 1) all += held_out_figure(record, quantities[1]);
+  all += pace_figures(record);
   return all.empty() ? "" : fmt::format("<dl class=\"figures\">\n{}</dl>\n", all);
+}
+
+std::string chart_of(const RunRecord& record, const Quantity& quantity) {
+  const int64_t last = last_step(record);
+  Curve training(quantity.is_loss() ? "Training loss" : "Training", last);
+  Curve held_out(quantity.is_loss() ? "Held-out loss" : "Held out", last);
+  if (const auto value = quantity.held_out(record.initial.loss, record.initial.measures)) held_out.add(0, *value);
+  for (const StepMetrics& step : record.steps) {
+    if (const auto value = quantity.in_training(step)) training.add(step.step, *value);
+    if (const auto value = quantity.held_out(step.eval_loss, step.measures)) held_out.add(step.step, *value);
+  }
+  return render_chart({quantity.title, last, quantity.from_zero, quantity.is_loss(), {training, held_out}});
 }
 
 std::string charts(const RunRecord& record) {
   if (record.steps.empty()) return "<section><p class=\"note\">The charts appear after the first step.</p></section>\n";
   const int64_t last = last_step(record);
-  Curve training("Training loss", last);
-  Curve held_out("Held-out loss", last);
   Curve rate("Learning rate", last);
   Curve norm("Gradient norm", last);
-  if (record.initial_eval_loss) held_out.add(0, *record.initial_eval_loss);
   for (const StepMetrics& step : record.steps) {
     rate.add(step.step, step.learning_rate);
-    if (step.eval_loss) held_out.add(step.step, *step.eval_loss);
-    if (step.tokens == 0) continue;
-    training.add(step.step, step.loss);
-    norm.add(step.step, step.gradient_norm);
+    if (step.tokens > 0) norm.add(step.step, step.gradient_norm);
   }
-  return fmt::format(
-      "{}<div class=\"pair\">\n{}{}</div>\n",
-      render_chart({.title = "Loss", .last_step = last, .may_be_logarithmic = true, .curves = {training, held_out}}),
-      render_chart({.title = "Learning rate", .last_step = last, .from_zero = true, .curves = {rate}}),
-      render_chart({.title = "Gradient norm", .last_step = last, .from_zero = true, .curves = {norm}}));
+  const std::vector<Quantity> quantities = quantities_of(record);
+  std::string smaller;
+  for (const Quantity& quantity : std::span(quantities).subspan(1)) smaller += chart_of(record, quantity);
+  return fmt::format("{}<div class=\"pair\">\n{}{}{}</div>\n", chart_of(record, quantities[0]), smaller,
+                     render_chart({.title = "Learning rate", .last_step = last, .from_zero = true, .curves = {rate}}),
+                     render_chart({.title = "Gradient norm", .last_step = last, .from_zero = true, .curves = {norm}}));
 }
 
 std::string section(std::string_view heading, const std::string& contents) {
@@ -192,14 +231,30 @@ std::string sample_text(std::string_view label, const std::optional<std::string>
   return fmt::format("<dl><dt>{}</dt><dd class=\"text\">{}</dd></dl>\n", label, shown);
 }
 
+std::string sample_box(const std::string& prompt, const std::string& left, const std::string& right) {
+  return fmt::format("<div class=\"sample\"><p class=\"prompt text\">{}</p>\n<div class=\"pair\">{}{}</div></div>\n",
+                     escape_html(prompt), left, right);
+}
+
+std::string recent_answers(const RunRecord& record) {
+  std::string all;
+  for (auto shown = record.recent_answers.rbegin(); shown != record.recent_answers.rend(); ++shown) {
+    const auto side = [&](const char* which, const ShownAnswers::Answer& answer) {
+      return sample_text(
+          fmt::format("{} in step {}, with a reward of {:.4g}", which, format_count(shown->step), answer.reward),
+          answer.text, "");
+    };
+    all += sample_box(shown->prompt, side("Best", shown->best), side("Worst", shown->worst));
+  }
+  return all.empty() ? "" : section("Recent answers", all);
+}
+
 std::string samples(const RunRecord& record) {
   const char* if_absent = record.state == RunState::failed ? "The run did not finish." : "Comes when the run finishes.";
   std::string all;
-  for (const Sample& sample : record.samples) {
-    all += fmt::format("<div class=\"sample\"><p class=\"prompt text\">{}</p>\n<div class=\"pair\">{}{}</div></div>\n",
-                       escape_html(sample.prompt), sample_text("Before", sample.before, ""),
-                       sample_text("After", sample.after, if_absent));
-  }
+  for (const Sample& sample : record.samples)
+    all += sample_box(sample.prompt, sample_text("Before", sample.before, ""),
+                      sample_text("After", sample.after, if_absent));
   return all.empty() ? "" : section("Samples", all);
 }
 
@@ -228,7 +283,8 @@ std::string render_report(const RunRecord& record) {
 </html>
 )",
                      kOpening, refresh, state_words(record.state).title, escape_html(record.name), kReportStyleSheet,
-                     header(record), figures(record), charts(record), samples(record), tables(record), config(record));
+                     header(record), figures(record), charts(record), recent_answers(record) + samples(record),
+                     tables(record), config(record));
 }
 
 bool is_report(std::string_view text) { return text.starts_with(kOpening) && text.ends_with("</html>\n"); }

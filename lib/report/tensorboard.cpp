@@ -99,6 +99,8 @@ std::string step_record(double time, const StepMetrics& metrics) {
   }
   if (metrics.loss_scale) add("train/loss_scale", *metrics.loss_scale);
   if (metrics.eval_loss) add("eval/loss", *metrics.eval_loss);
+  for (const auto& [name, value] : metrics.measures)
+    add(name.starts_with(kHeldOutPrefix) ? "eval/" + name.substr(name.find('_') + 1) : "train/" + name, value);
   return record_of(event_at(time, metrics.step).message(kEventSummary, summary));
 }
 
@@ -132,7 +134,9 @@ TensorBoardLog::TensorBoardLog(const fs::path& folder, const RunRecord& so_far) 
   std::string records = record_of(event_at(time, 0).text(kEventFileVersion, "brain.Event:2"));
   // Tells a TensorBoard that is running to forget what it read from the earlier file.
   records += record_of(event_at(time, 0).message(kEventSessionLog, Message().integer(kSessionLogStatus, kStatusStart)));
-  if (so_far.initial_eval_loss) records += step_record(time, {.eval_loss = so_far.initial_eval_loss});
+  StepMetrics start;
+  start.add(so_far.initial);
+  if (start.is_evaluated()) records += step_record(time, start);
   for (const StepMetrics& metrics : so_far.steps) {
     time += metrics.seconds;
     records += step_record(time, metrics);

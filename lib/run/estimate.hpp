@@ -14,7 +14,7 @@ struct RunEstimate {
 };
 
 // `corpus` is null if the data was not read. On the CPU this measures the processor.
-RunEstimate estimate_run(const TrainingConfig& training, Corpus* corpus, const Workload& workload, const Layout& layout,
+RunEstimate estimate_run(const RunConfig& config, Corpus* corpus, const Workload& workload, const Layout& layout,
                          const Hardware& hardware);
 
 std::string describe_estimate(const RunEstimate& estimate);

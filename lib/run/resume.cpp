@@ -110,7 +110,8 @@ std::optional<StoredCheckpoint> peek_newest_checkpoint(const fs::path& output) {
 }
 
 void check_settings(const StoredCheckpoint& checkpoint, const RunConfig& config) {
-  if (const auto change = changed_setting(checkpoint.record.identity.config, config.resolved)) {
+  if (const auto change = changed_setting(without_reward_commands(checkpoint.record.identity.config),
+                                          without_reward_commands(config.resolved))) {
     refuse_change(config, checkpoint.folder, *change);
   }
 }

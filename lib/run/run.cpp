@@ -6,6 +6,7 @@
 #include "core/stop_signal.hpp"
 #include "core/wording.hpp"
 #include "report/best_step.hpp"
+#include "run/objectives/rewards.hpp"
 #include "run/output/model_card.hpp"
 #include "run/output/profile_report.hpp"
 #include "run/output/progress.hpp"
@@ -23,6 +24,7 @@ struct Training {
   Team& team;
   Trainer& trainer;
   TrainingLoop& loop;
+  StopAgreement& stopping;
   Output& output;
 };
 
@@ -36,8 +38,9 @@ void check_has_held_out_loss(const RunConfig& config, const Corpus& corpus) {
   const TrainingConfig& training = config.training;
   if ((!training.keeps_best && training.patience == 0) || (corpus.held_out().targets() > 0 && training.eval_every > 0))
     return;
-  throw InputError("{}: {} needs a held-out loss; set data.eval or data.eval_fraction, and training.eval_every above 0",
-                   config.file.string(), training.keeps_best ? R"(training.result "best")" : "training.patience");
+  throw InputError("{}: {} needs a held-out {}; set data.eval or data.eval_fraction, and training.eval_every above 0",
+                   config.file.string(), training.keeps_best ? R"(training.result "best")" : "training.patience",
+                   config.grpo ? "reward" : "loss");
 }
 
 void agree_on_checkpoint(int64_t step, const RunConfig& config, Team& team) {
@@ -54,14 +57,23 @@ void load_group(const Training& training, GroupId group, InitialWeights& weights
   training.team.heartbeat();
 }
 
-void load_trainer(const Training& training, Origin& origin) {
-  const int64_t groups = std::ssize(training.facts.job.model.groups);
-  CheckpointReader* resumed = origin.resumed.get();
-  for (GroupId group = 0; group < groups; ++group) {
-    log::progress(fmt::format("loading weights {}%", int64_t{100} * group / groups));
-    load_group(training, group, resumed != nullptr ? resumed->weights() : origin.initial, resumed);
-  }
-  training.team.device().synchronize();
+void load_trainer(const Training& training, Objective& objective, Origin& origin) {
+  const auto load_all = [&](InitialWeights& weights, const CheckpointReader* checkpoint) {
+    const int64_t groups = std::ssize(training.facts.job.model.groups);
+    training.team.device().synchronize();
+    for (GroupId group = 0; group < groups; ++group) {
+      log::progress(fmt::format("loading weights {}%", int64_t{100} * group / groups));
+      load_group(training, group, weights, checkpoint);
+      training.trainer.load_reference(group, origin.initial);
+    }
+    training.team.device().synchronize();
+  };
+  bool has_initial = false;
+  const auto load_initial = [&] {
+    if (!std::exchange(has_initial, true)) load_all(origin.initial, nullptr);
+  };
+  objective.prepare(load_initial);
+  origin.resumed ? load_all(origin.resumed->weights(), origin.resumed.get()) : load_initial();
 }
 
 void go_back_to_best(const Training& training, const RunRecord& record) {
@@ -80,11 +92,12 @@ void go_back_to_best(const Training& training, const RunRecord& record) {
 
 // Adds what the untrained model does.
 RunRecord start(RunRecord record, const Training& training, SampleWriter& samples) {
-  record.initial_eval_loss = training.loop.evaluate();
+  record.initial = training.loop.evaluate();
   const std::vector<std::string> texts = samples.write(training.trainer, training.team);
   for (size_t i = 0; i < texts.size(); ++i) record.samples[i].before = texts[i];
+  const std::optional<HeldOutScore> score = held_out_score(record.initial);
   log::info("Training for {}{}", format_count(record.total_steps, "step"),
-            record.initial_eval_loss ? fmt::format(", from a held-out loss of {:.4f}", *record.initial_eval_loss) : "");
+            score ? fmt::format(", from a held-out {} of {:.4f}", score->name(), score->value) : "");
   return record;
 }
 
@@ -100,7 +113,8 @@ RunRecord resume(RunRecord record, const Training& training, std::unique_ptr<Che
     log::info("The precision was {} and is now {}", name_of(then.placement.precision), name_of(precision));
   }
   training.loop.restore(then.loop, then.placement.precision);
-  record.initial_eval_loss = then.initial_eval_loss;
+  record.initial = then.initial;
+  record.recent_answers = then.recent_answers;
   record.steps = checkpoint->steps();
   for (Sample& sample : record.samples) {
     for (const Sample& old : then.samples) {
@@ -109,7 +123,7 @@ RunRecord resume(RunRecord record, const Training& training, std::unique_ptr<Che
   }
   checkpoint.reset();
   // A stop may have cut the evaluation short.
-  if (!record.steps.back().eval_loss) record.steps.back().eval_loss = training.loop.evaluate_if_due();
+  if (!record.steps.back().is_evaluated()) record.steps.back().add(training.loop.evaluate_if_due());
   return record;
 }
 
@@ -133,14 +147,15 @@ CheckpointRecord checkpoint_record(const Training& training, const RunRecord& re
           .started = facts.started,
           .placement = facts.placement,
           .layout = facts.plan.layout,
-          .initial_eval_loss = record.initial_eval_loss,
+          .initial = record.initial,
           .samples = record.samples,
-          .identity = facts.identity};
+          .identity = facts.identity,
+          .recent_answers = record.recent_answers};
 }
 
 void save_or_stop(const Training& training, Progress& progress, bool due) {
   Checkpointer& checkpointer = training.output.checkpointer;
-  StopRequest request = training.loop.take_request();
+  StopRequest request = training.stopping.take_request();
   if (request != StopRequest::stop && (due || request != StopRequest::none)) {
     checkpointer.save(training.trainer, checkpoint_record(training, progress.record()), progress.record().steps);
     // A signal may have come meanwhile.
@@ -160,6 +175,16 @@ void save_or_stop(const Training& training, Progress& progress, bool due) {
   throw stopped_by(signal, fmt::format("Stopped by a signal after step {}. {}", step, outlook));
 }
 
+void evaluate_and_record(const Training& training, Progress& progress, StepMetrics& metrics) {
+  try {
+    metrics.add(training.loop.evaluate_if_due());
+  } catch (const RewardFailed&) {
+    progress.add_step(metrics);
+    throw;
+  }
+  progress.add_step(metrics);
+}
+
 TimedProfile take_steps(const Training& training, Progress& progress, Profiler& profiler) {
   Checkpointer& checkpointer = training.output.checkpointer;
   const int64_t total_steps = progress.record().total_steps;
@@ -177,16 +202,15 @@ TimedProfile take_steps(const Training& training, Progress& progress, Profiler& 
       add_profile(timed.profile, profiler.take());
       timed.seconds += metrics->seconds;
       if (metrics->tokens > 0) checkpointer.prune();
-      metrics->eval_loss = training.loop.evaluate_if_due();
-      progress.add_step(*metrics);
-      if (metrics->eval_loss) best = best_step(progress.record().steps);
+      evaluate_and_record(training, progress, *metrics);
+      if (metrics->is_evaluated()) best = best_step(progress.record().steps);
     }
     const int64_t last = is_out_of_patience() ? training.loop.state().step : total_steps;
     save_or_stop(training, progress, metrics && (checkpointer.is_due(metrics->step, last) || is_new_best()));
     if (is_new_best()) checkpointer.protect(best->step);
   }
   if (training.loop.state().step < total_steps) {
-    log::info("The held-out loss has not improved in {}, so the run ends after step {}",
+    log::info("The held-out {} has not improved in {}, so the run ends after step {}", best.value().score.name(),
               format_count(patience, "evaluation"), training.loop.state().step);
   }
   return timed;
@@ -251,6 +275,14 @@ Error failure(const Error& error, const Checkpointer& checkpointer, std::optiona
   return {error.exit_status(), message};
 }
 
+// Every rank is here, and none may end the run before the leader has written the report.
+[[noreturn]] void fail_together(const Error& error, const Training& training, std::optional<Progress>& progress) {
+  const Error reported = failure(error, training.output.checkpointer, progress);
+  training.team.device().synchronize();
+  training.team.barrier();
+  throw Error(reported);
+}
+
 void train(RunRecord record, const Training& training, std::unique_ptr<CheckpointReader> resumed, SampleWriter& samples,
            Profiler& profiler) {
   Checkpointer& checkpointer = training.output.checkpointer;
@@ -265,10 +297,11 @@ void train(RunRecord record, const Training& training, std::unique_ptr<Checkpoin
     finish(training, *progress, profile);
   } catch (const Diverged& error) {
     checkpointer.disown(training.loop.state().step);
-    const Error reported = failure(error, checkpointer, progress);
-    // Every rank is here, and none may end the run before the leader has written the report.
-    training.team.barrier();
-    throw Error(reported);
+    fail_together(error, training, progress);
+  } catch (const RewardFailed& error) {
+    if (progress)
+      checkpointer.save(training.trainer, checkpoint_record(training, progress->record()), progress->record().steps);
+    fail_together(error, training, progress);
   } catch (const std::exception&) {
     const Error error = current_error();
     if (is_stop(error)) throw;
@@ -288,24 +321,33 @@ void run_training(const RunConfig& config, Team& team, OnFailure on_failure) {
   const auto [placement, plan, device_budget] = plan_run(job, corpus, workload, history, team);
   Origin origin = open_origin(job, corpus);
   log::info("{}", corpus.summary());
-  const RunFacts facts{
-      job, corpus, plan, team.device().info(), placement, history.started, {job.config.resolved, origin.inputs}};
+  const RunFacts facts{job,
+                       corpus,
+                       workload,
+                       plan,
+                       team.device().info(),
+                       placement,
+                       history.started,
+                       {job.config.resolved, origin.inputs}};
   Output output = reserve_output(std::move(history), job, corpus, origin, workload.precision, team);
 
   team.start_watching();
   agree_on_checkpoint(output.checkpointer.newest_step(), config, team);
   Profiler profiler(team.device());
   Trainer trainer(config.profile ? profiler : team.device(), team.communicator(), workload, plan.layout, plan.arenas());
-  TrainingLoop loop(job.config, corpus, team, trainer, workload, plan.layout,
-                    [&] { return output.checkpointer.request(); });
-  const Training training{facts, team, trainer, loop, output};
+  StopAgreement stopping(team, [&] { return output.checkpointer.request(); });
+  const ObjectiveContext context{job, corpus, facts.identity.inputs, team, trainer, stopping, workload, plan.layout};
   try {
+    const std::unique_ptr<Objective> objective = make_objective(context);
+    TrainingLoop loop(context, *objective);
+    const Training training{facts, team, trainer, loop, stopping, output};
     trainer.lend_memory([&](Tensor spare) {
       Workload used = workload;
       if (samples.prompts().empty()) used.sample_window = 0;
+      if (config.grpo) used.sample_window = workload.sequence_length;
       check_device(team.device(), spare, used, static_cast<float>(job.config.training.dropout));
     });
-    load_trainer(training, origin);
+    load_trainer(training, *objective, origin);
     train(new_record(facts, device_budget, samples.prompts()), training, std::move(origin.resumed), samples, profiler);
   } catch (const std::exception&) {
     if (on_failure == OnFailure::abandon) abandon_run(current_error());

@@ -7,6 +7,9 @@
 
 namespace finetune {
 
+// Those that end an answer to one of the rows.
+std::vector<TokenId> end_tokens_of_run(Job& job, const Corpus& corpus, const Tokenizer& tokenizer);
+
 class SampleWriter {
  public:
   // Encodes the prompts now, so a fault in them shows before training. When the data are chats, each is a message.

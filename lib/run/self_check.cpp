@@ -95,7 +95,7 @@ class Miniature {
   Miniature(const Workload& real, int64_t tokens, float dropout, const DeviceInfo& device)
       : tokens_(tokens), model_(miniature_of(*real.model, tokens_)), workload_(real), dropout_(dropout) {
     workload_.model = &model_;
-    workload_.objective = &objective_;
+    workload_.objective = {};
     for (int64_t i = 0; i < tokens_; ++i) ids_.push_back(narrow<TokenId>(i * i % model_.spec.vocab_size));
     DryRunBackend dry_run(device);
     arena_bytes_ = run(dry_run, DryRunBackend::kUnlimited);
@@ -122,7 +122,7 @@ class Miniature {
 
     trainer.evaluate(batch);
     if (workload_.sample_window > 0) {
-      trainer.generate(1, tokens_, [&](Decoder& decoder) {
+      trainer.generate(1, tokens_, Writing::together, [&](Decoder& decoder) {
         decoder.zero_cache();
         for (const size_t length : {ids.size() - 1, ids.size()}) {
           const Continuation one{0, ids.first(length)};
@@ -140,7 +140,6 @@ class Miniature {
 
   int64_t tokens_;
   Architecture model_;
-  SftObjective objective_;
   Workload workload_;
   float dropout_;
   std::vector<TokenId> ids_;

@@ -7,18 +7,33 @@
 
 namespace finetune {
 
-class Objective;
+enum class Method { sft, dpo, grpo };
+
+// What an objective asks of the trainer.
+struct ObjectiveShape {
+  Method method = Method::sft;
+  // These are GRPO's.
+  int64_t generations = 1;
+  int64_t answer_tokens = 0;
+  float temperature = 1;
+  bool has_reference = false;  // which scores each micro-batch
+
+  int64_t texts_in_sequence() const { return method == Method::dpo ? 2 : 1; }
+  bool needs_scores() const { return method == Method::dpo || has_reference; }
+};
 
 struct Workload {
   const Architecture* model = nullptr;
-  const Objective* objective = nullptr;
+  ObjectiveShape objective = {};
   DType precision = DType::f32;
   OptimizerKind optimizer = OptimizerKind::adamw;
-  int64_t sequence_length = 0;
-  int64_t batch_size = 0;
-  bool narrow_master = false;  // the matrices and their summed gradients exist only at the run's 16-bit precision
+  int64_t sequence_length = 0;  // of each text
+  int64_t batch_size = 0;       // sequences, which for DPO are pairs and for GRPO answers
+  bool narrow_master = false;   // the matrices and their summed gradients exist only at the run's 16-bit precision
   int64_t sample_window = 0;
   int64_t unread_data_bytes = 0;  // RAM that each rank will need for data that it has not read yet
+
+  int64_t tokens_in_sequence() const { return objective.texts_in_sequence() * sequence_length; }
 };
 
 // What is divided between the ranks. Each includes those before it; the last three are ZeRO's stages.
@@ -46,11 +61,12 @@ struct Offloaded {
 };
 
 struct Layout {
-  // These four decide the order of sums, and so the last bits.
+  // These five decide the order of sums, and so the last bits.
   Shard shard = Shard::none;
   int64_t micro_batch_size = 1;
   int64_t slice_tokens = 1;         // how many tokens' logits exist at once
   int64_t feed_forward_tokens = 0;  // how many go through a recomputed block's feed-forward at once; 0 means all
+  int64_t answer_slots = 0;         // how many of GRPO's answers a rank writes at once
 
   int64_t recomputed_blocks = 0;
   Offloaded offloaded = {};
@@ -58,6 +74,8 @@ struct Layout {
   // them every time.
   bool resident_head = false;
 
+  // Whether a forward pass has no collective, so that each rank can write other answers.
+  bool ranks_work_apart() const { return shard != Shard::weights; }
   bool operator==(const Layout&) const = default;
 };
 

@@ -26,7 +26,6 @@ std::vector<const HeldWeights*> weights_of(const std::vector<GroupState>& groups
 Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload, const Layout& layout,
                  const ArenaSizes& sizes)
     : model_(*workload.model),
-      objective_(*workload.objective),
       layout_(layout),
       arena_(device, Place::device, sizes.device),
       host_arena_(device, Place::pinned_host, sizes.host),
@@ -38,6 +37,9 @@ Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload,
       stream_(rank_, groups_),
       pass_{device, arena_, host_arena_, *this, workload.precision},
       transformer_(pass_, model_, layout.slice_tokens, layout.feed_forward_tokens),
+      frozen_(workload.objective.has_reference && !model_.has_adapters()
+                  ? std::make_unique<FrozenCopy>(rank_, workload, layout)
+                  : nullptr),
       totals_(arena_.take(Use::staging, DType::f32, 1, 2)),
       joined_(device.create_event()) {
   device.zero(totals_);
@@ -53,6 +55,10 @@ void Trainer::load(GroupId group, InitialWeights& initial, const StateSource& st
   weights_.publish(group);
 }
 
+void Trainer::load_reference(GroupId group, InitialWeights& initial) {
+  if (frozen_) frozen_->load(group, initial);
+}
+
 void Trainer::begin_pass(const PassShape& shape) {
   weights_.begin_pass(shape);
   gradients_.begin_pass(shape);
@@ -64,7 +70,6 @@ void Trainer::begin_step(uint64_t rounding_key) {
 }
 
 void Trainer::accumulate(const TokenBatch& batch, BackwardOptions options, bool last) {
-  options.weights = objective_.weights(batch);
   options.recomputed_blocks = layout_.recomputed_blocks;
   options.offloaded_inputs = layout_.offloaded[Offload::activations];
   gradients_.begin_micro_batch(last);
@@ -107,10 +112,23 @@ double Trainer::evaluate(const TokenBatch& batch) {
   return collect_totals().loss;
 }
 
-void Trainer::generate(int64_t slots, int64_t window, const std::function<void(Decoder&)>& use) {
+std::vector<float> Trainer::score(const TokenBatch& batch, bool as_in_training) {
+  return transformer_.score(batch, /*temperature=*/1, as_in_training);
+}
+
+std::vector<float> Trainer::score_reference(const TokenBatch& batch, float temperature) {
+  Parameters& own = *this;
+  const Pass pass{rank_.device,           arena_, host_arena_, frozen_ ? *frozen_ : own, pass_.operand_dtype,
+                  /*with_adapters=*/false};
+  return Transformer(pass, model_, layout_.slice_tokens, layout_.feed_forward_tokens)
+      .score(batch, temperature, /*as_in_training=*/true);
+}
+
+void Trainer::generate(int64_t slots, int64_t window, Writing writing, const std::function<void(Decoder&)>& use) {
   const Arena::Scope scope(arena_);
   // Cards of different kinds could choose differently, so the others add nothing to the leader's tokens.
   Decoder decoder(pass_, model_, transformer_, slots, window, [&](Tensor tokens) {
+    if (writing == Writing::apart) return;
     join_collectives();
     if (rank_.peers.rank() != 0) rank_.device.zero(tokens);
     rank_.peers.all_reduce(tokens);
@@ -118,10 +136,10 @@ void Trainer::generate(int64_t slots, int64_t window, const std::function<void(D
   use(decoder);
 }
 
-std::string Trainer::find_overflow(std::span<const TokenBatch> batches) {
+std::string Trainer::find_overflow(std::span<const MicroBatch> batches) {
   const Arena::Scope scope(arena_);
   const Tensor sums = transformer_.take_stream_sums();
-  for (const TokenBatch& batch : batches) transformer_.add_stream_sums(sums, batch);
+  for (const MicroBatch& batch : batches) transformer_.add_stream_sums(sums, batch.tokens);
   join_collectives();
   rank_.peers.all_reduce(sums);
   return transformer_.first_overflow(sums);

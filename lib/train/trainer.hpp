@@ -4,8 +4,9 @@
 
 #include "model/decoder.hpp"
 #include "model/store/weight_prefetcher.hpp"
+#include "train/frozen_copy.hpp"
 #include "train/gradient_reducer.hpp"
-#include "train/objective.hpp"
+#include "train/micro_batches.hpp"
 #include "train/optimizer.hpp"
 #include "train/weight_stream.hpp"
 
@@ -16,6 +17,9 @@ struct StepTotals {
   float loss = 0;
   float gradient_squares = 0;
 };
+
+// Whether every rank writes the same texts and takes the leader's tokens, or each writes its own.
+enum class Writing { together, apart };
 
 class Trainer final : private Parameters {
  public:
@@ -28,12 +32,14 @@ class Trainer final : private Parameters {
   GroupId count_groups() const { return narrow<GroupId>(groups_.size()); }
   // A group at a time, so that the caller can show it is alive. Call `synchronize` on the device before `save`.
   void load(GroupId group, InitialWeights& initial, const StateSource& state);
+  // The same for the frozen copy that a reference needs when there are no adapters. Does nothing without one.
+  void load_reference(GroupId group, InitialWeights& initial);
   void save(GroupId group, Field field, Writers writers, const VectorSink& sink) {
     stream_.save(group, field, writers, sink);
   }
 
   // A step is gradient accumulation: `begin_step`, `accumulate` for each micro-batch, `finish_gradient`, and then
-  // `update` or `discard_gradient`. The objective and the layout fill in their parts of `options`.
+  // `update` or `discard_gradient`. The layout fills in its part of `options`.
   void begin_step(uint64_t rounding_key);
   void accumulate(const TokenBatch& batch, BackwardOptions options, bool last);
   StepTotals finish_gradient();
@@ -43,11 +49,16 @@ class Trainer final : private Parameters {
   // The loss summed over every rank's `batch`.
   double evaluate(const TokenBatch& batch);
 
-  // Lends `use` the model, for `slots` texts of up to `window` tokens. Every rank gets the leader's choice of tokens.
-  void generate(int64_t slots, int64_t window, const std::function<void(Decoder&)>& use);
+  // The log-probabilities of this rank's targets. With `as_in_training`, the logits are rounded as they are there.
+  std::vector<float> score(const TokenBatch& batch, bool as_in_training);
+  // The same under the reference: the base with the adapters off, or else the frozen copy.
+  std::vector<float> score_reference(const TokenBatch& batch, float temperature);
+
+  // Lends `use` the model, for `slots` texts of up to `window` tokens.
+  void generate(int64_t slots, int64_t window, Writing writing, const std::function<void(Decoder&)>& use);
 
   // The first module whose output is not finite, for any rank's `batches`; or else the head.
-  std::string find_overflow(std::span<const TokenBatch> batches);
+  std::string find_overflow(std::span<const MicroBatch> batches);
 
   const MemoryUse& device_peak() const { return arena_.peak(); }
   const MemoryUse& host_peak() const { return host_arena_.peak(); }
@@ -65,7 +76,6 @@ class Trainer final : private Parameters {
   StepTotals collect_totals();
 
   const Architecture& model_;
-  const Objective& objective_;
   Layout layout_;
   Arena arena_;
   Arena host_arena_;
@@ -77,6 +87,7 @@ class Trainer final : private Parameters {
   WeightStream stream_;
   Pass pass_;
   Transformer transformer_;
+  std::unique_ptr<FrozenCopy> frozen_;
   Tensor totals_;  // a StepTotals
   std::unique_ptr<Event> joined_;
   uint64_t rounding_key_ = 0;

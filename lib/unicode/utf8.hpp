@@ -30,4 +30,11 @@ class Utf8Stream {
   std::string pending_;
 };
 
+// What a Utf8Stream makes of all of `bytes`.
+inline std::string whole_characters(std::string_view bytes) {
+  Utf8Stream characters;
+  const std::string text = characters.push(bytes);
+  return text + characters.finish();
+}
+
 }  // namespace finetune

@@ -58,7 +58,7 @@ void read(std::string_view input) {
   repeat_plan(record.layout, job.workload_on(hardware.device), config.memory, hardware);
   read_state(reader, job);
   render_report({.total_steps = record.total_steps,
-                 .initial_eval_loss = record.initial_eval_loss,
+                 .initial = record.initial,
                  .steps = reader.steps(),
                  .samples = record.samples});
 }

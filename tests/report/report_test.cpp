@@ -84,7 +84,7 @@ TEST_CASE("only the page of a running run refreshes itself") {
 
 TEST_CASE("the losses are drawn where their steps and values put them") {
   RunRecord record = falling_run(4);
-  record.initial_eval_loss = 4;
+  record.initial.loss = 4;
   record.steps[3].eval_loss = 3;
   record.steps[1] = {.step = 2};
   const auto lines = lines_of(render_report(record));

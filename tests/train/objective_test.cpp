@@ -1,6 +1,4 @@
 // The trainer follows an objective's weights and gives it the targets' scores.
-#include "train/objective.hpp"
-
 #include <numeric>
 
 #include "cpu/open.hpp"
@@ -13,34 +11,24 @@ namespace finetune {
 namespace {
 
 // Learns only the targets from the `first` on, at twice their weight, and notes the scores that it is given.
-struct LastTargets final : Objective {
-  LastTargets(size_t first_target, std::vector<float>& seen) : first(first_target), scores(seen) {}
+TargetWeights last_targets(size_t first, std::vector<float>& scores) {
+  const auto each = [first, &scores](std::span<const float> log_probs) {
+    scores.assign(log_probs.begin(), log_probs.end());
+    std::vector<float> weights(first, 0);
+    weights.resize(log_probs.size(), 2);
+    return weights;
+  };
+  return {each, /*needs_scores=*/true};
+}
 
-  double normaliser(std::span<const Sequence>) const override { return 1; }
-  TargetWeights weights(const TokenBatch&) const override {
-    const auto each = [this](std::span<const float> log_probs) {
-      scores.assign(log_probs.begin(), log_probs.end());
-      std::vector<float> weights(first, 0);
-      weights.resize(log_probs.size(), 2);
-      return weights;
-    };
-    return {each, /*needs_scores=*/true};
-  }
-  void add_metrics(StepMetrics&, double) const override {}
-  double held_out_loss(const Sequences&, double) const override { return 0; }
-
-  size_t first;
-  std::vector<float>& scores;
-};
-
-StepTotals totals_of(const Architecture& model, const Objective& objective, Shard shard, const TokenBatch& batch) {
+StepTotals totals_of(const Architecture& model, const TargetWeights& weights, Shard shard, const TokenBatch& batch) {
   const auto device = cpu::open(1);
   SoloCommunicator peers;
-  const Workload workload{.model = &model, .objective = &objective, .sequence_length = 12, .batch_size = 1};
+  const Workload workload{.model = &model, .sequence_length = 12, .batch_size = 1};
   Trainer trainer(*device, peers, workload, {.shard = shard, .slice_tokens = 4}, {16 * kMiB, 0});
   InitialWeights initial(model, nullptr, nullptr);
   for (GroupId group = 0; group < std::ssize(model.groups); ++group) trainer.load(group, initial, {});
-  trainer.accumulate(batch, {}, /*last=*/true);
+  trainer.accumulate(batch, {.weights = weights}, /*last=*/true);
   return trainer.finish_gradient();
 }
 
@@ -60,8 +48,8 @@ TEST_CASE("weights of 0 and 2 give twice the gradient of masked labels, and the 
   ending.add_row(ids, masked, 0);
 
   std::vector<float> scores;
-  const StepTotals weighted = totals_of(model, LastTargets(5, scores), shard, whole);
-  const StepTotals plain = totals_of(model, SftObjective(), shard, ending);
+  const StepTotals weighted = totals_of(model, last_targets(5, scores), shard, whole);
+  const StepTotals plain = totals_of(model, {}, shard, ending);
   REQUIRE(scores.size() == 11);
   CHECK(weighted.gradient_squares == Approx(4 * plain.gradient_squares).epsilon(1e-5));
   CHECK(-std::reduce(scores.begin(), scores.end()) == Approx(weighted.loss).epsilon(1e-5));

@@ -70,6 +70,8 @@ class ChatReader {
     }
     for (const Json& message : list) add(message, /*learned=*/true);
     if (chat_.messages.back()["role"] == "assistant") return;
+    if (!row_.peek("chosen").is_null() && !row_.peek("rejected").is_null())
+      throw InputError(R"({}: the row has "chosen" and "rejected"; {})", row_.where(), kPairRemedy);
     // Earlier turns would be learned in place of the answer that the row is about.
     for (const char* name : {"chosen", "completion", "response", "output", "answer"}) {
       if (is_vacant(row_.peek(name))) continue;

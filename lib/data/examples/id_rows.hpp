@@ -9,8 +9,10 @@ namespace finetune {
 struct OwnedRow {
   std::vector<TokenId> ids;
   std::vector<TokenId> labels;
+  int64_t second = 0;
+  std::string source = {};
 
-  Row view() const { return {ids, labels}; }
+  Row view() const { return {.ids = ids, .labels = labels, .second = second, .source = source}; }
 };
 
 // One row, unless several were packed into it. Padding is left out.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "chat/chat_fitting.hpp"
+#include "data/readers/text_stream.hpp"
 
 namespace finetune {
 
@@ -16,6 +17,19 @@ std::string take_last_answer(Chat& chat, std::string& answer, const ChatLayout& 
   chat.messages.push_back({{"role", "assistant"}, {"content", "Yes"}});
   const ChatText last = layout.lay_out(chat, place).back();
   return last.text.substr(0, last.answers.back().begin);
+}
+
+std::string take_answer_field(Json& row) {
+  std::string answer;
+  for (const std::string_view name : {"answer", "solution", "ground_truth", "target"}) {
+    for (auto& [key, value] : row.get_ref<Json::object_t&>()) {
+      if (lower_case(key) != name) continue;
+      if (answer.empty() && value.is_primitive() && !value.is_null())
+        answer = value.is_string() ? value.get<std::string>() : dump_json(value);
+      value = nullptr;
+    }
+  }
+  return answer;
 }
 
 int64_t start_of_last_answer(const Row& row) {

@@ -5,8 +5,10 @@
 #include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
 #include "data/examples/chat.hpp"
+#include "data/examples/pair.hpp"
 #include "data/examples/question.hpp"
 #include "data/examples/unprinted_fields.hpp"
+#include "data/prompt_source.hpp"
 
 namespace finetune {
 namespace {
@@ -45,6 +47,17 @@ bool take_rejection(Fields& row) {
   return rejected;
 }
 
+bool keeps_overlong(int64_t tokens, const ReadOptions& options, const std::string& place, Findings& findings) {
+  if (options.overlong == Overlong::error) {
+    throw InputError(
+        R"({}: has {} tokens, more than data.sequence_length ({}); raise that, or set data.overlong to "truncate" or )"
+        R"("drop")",
+        place, tokens, options.sequence_length);
+  }
+  findings.note(Finding::overlong, place);
+  return options.overlong == Overlong::truncate;
+}
+
 }  // namespace
 
 // The making of one record's rows.
@@ -62,13 +75,13 @@ class RowMaker::Draft {
     const RowKind kind = fields_.kind(options_.text_field);
     if (kind != RowKind::ids) maker_.used_tokenizer_ = true;
     fields_.refuse_media({"image", "images", "audio", "audios", "video", "videos"});
-    if (options_.as_questions) {
+    if (options_.form == RowForm::questions || options_.form == RowForm::prompts) {
       add_question(kind);
       return std::move(made_);
     }
     if (kind == RowKind::text) {
       add_document();
-    } else if (take_rejection(fields_)) {
+    } else if (options_.form == RowForm::examples && take_rejection(fields_)) {
       findings_.note(Finding::rejected, place_);
       return {};
     } else {
@@ -80,6 +93,9 @@ class RowMaker::Draft {
     }
     return std::move(made_);
   }
+
+  // The text of a question's answer.
+  const std::string& answer() const { return answer_; }
 
  private:
   void add_example(RowKind kind) {
@@ -97,9 +113,14 @@ class RowMaker::Draft {
 
   void add_question(RowKind kind) {
     OwnedRow row;
-    std::string answer;
+    std::string& answer = answer_;
     if (kind == RowKind::ids) {
       row = question_of_ids(read_id_rows(fields_, tokens_.size()));
+      if (options_.form == RowForm::prompts) {
+        const auto ids = std::span(row.ids).last(static_cast<size_t>(row.view().targets()));
+        answer = tokens_.tokenizer().decode({ids.begin(), std::ranges::find_first_of(ids, tokens_.stop_tokens())},
+                                            std::nullopt);
+      }
     } else if (kind == RowKind::text || (kind == RowKind::completion && !is_conversational(fields_))) {
       const bool is_pair = kind == RowKind::completion;
       const std::string system = is_pair ? take_system_prompt(fields_) : "";
@@ -114,7 +135,7 @@ class RowMaker::Draft {
     }
     if (row.ids.empty() && !maker_.control_) throw InputError("{}: has no prompt; fix or remove the row", place_);
     row.labels.resize(row.ids.size(), kIgnoredLabel);
-    for (const TokenId id : answer.empty() ? std::vector<TokenId>() : encode(answer)) {
+    for (const TokenId id : answer.empty() || kind == RowKind::ids ? std::vector<TokenId>() : encode(answer)) {
       row.ids.push_back(id);
       row.labels.push_back(id);
     }
@@ -159,6 +180,8 @@ class RowMaker::Draft {
     made_.layout = &layout;
     Chat chat = read_chat(fields_, kind, layout.chat_template());
     if (kind == RowKind::instruction) drop_spelled_end(chat.messages.back()["content"].get_ref<std::string&>());
+    // An instruction's history is part of a pair's prompt.
+    if (options_.form == RowForm::pairs && kind == RowKind::instruction) chat.answers = {chat.messages.size() - 1};
     inspect(chat);
     if (options_.train_on_all) chat.answers.clear();
     std::vector<ChatText> texts = layout.lay_out(chat, place_, options_.sequence_length);
@@ -259,15 +282,8 @@ class RowMaker::Draft {
   // A row with no target keeps its place, so that step k still takes the rows the user counts on.
   void add(OwnedRow row) {
     const bool had_targets = row.view().targets() > 0;
-    if (std::ssize(row.ids) > options_.sequence_length) {
-      if (options_.overlong == Overlong::error) {
-        throw InputError(
-            "{}: has {} tokens, more than data.sequence_length ({}); raise that, or set data.overlong to "
-            "\"truncate\" or \"drop\"",
-            place_, row.ids.size(), options_.sequence_length);
-      }
-      findings_.note(Finding::overlong, place_);
-      if (options_.overlong == Overlong::drop) return;
+    if (std::ssize(row.ids) > options_.sequence_length && options_.form != RowForm::pairs) {
+      if (!keeps_overlong(std::ssize(row.ids), options_, place_, findings_)) return;
       row.ids.resize(static_cast<size_t>(options_.sequence_length));
       row.labels.resize(row.ids.size());
       if (had_targets && row.view().targets() == 0) findings_.note(Finding::answer_cut_off, place_);
@@ -283,6 +299,7 @@ class RowMaker::Draft {
   const std::string& place_;
   Findings& findings_;
   MadeRows made_;
+  std::string answer_;
 };
 
 bool lacks_chat_template(const ReadOptions& options, ModelTokens& tokens) {
@@ -296,7 +313,53 @@ RowMaker::RowMaker(const ReadOptions& options, ModelTokens& tokens) : options_(o
 MadeRows RowMaker::make(const RecordReader& reader, const Record& record, const std::string& place,
                         Findings& findings) {
   const Json fields = reader.parse(record);
+  if (options_.form == RowForm::pairs) return make_pair(fields, place, findings);
+  if (options_.form == RowForm::prompts) return make_prompt(fields, reader.own_fields(record), place, findings);
+  if (options_.form == RowForm::examples && is_pair(fields)) findings.note(Finding::unused_pair, place);
   return Draft(*this, fields, place, findings).finish();
+}
+
+MadeRows RowMaker::make_pair(const Json& fields, const std::string& place, Findings& findings) {
+  std::vector<OwnedRow> texts;
+  MadeRows made;
+  for (const Json& side : split_pair(fields, place)) {
+    MadeRows one = Draft(*this, side, place, findings).finish();
+    if (one.rows.size() != 1) {
+      throw InputError(
+          "{}: an answer has several turns, and the chat template rewrites the earlier ones; keep one turn in each "
+          "answer",
+          place);
+    }
+    texts.push_back(std::move(one.rows.front()));
+    made.layout = one.layout;
+  }
+  const int64_t longest = std::max(std::ssize(texts[0].ids), std::ssize(texts[1].ids));
+  if (longest > options_.sequence_length && !keeps_overlong(longest, options_, place, findings)) return made;
+  if (std::optional<OwnedRow> pair = join_pair(texts[0], texts[1], options_.sequence_length)) {
+    const std::vector<Row> both = pair->view().texts();
+    if (std::ranges::equal(both[0].ids, both[1].ids)) findings.note(Finding::same_answers, place);
+    made.rows.push_back(std::move(*pair));
+  } else {
+    findings.note(Finding::no_room_to_answer, place);
+  }
+  return made;
+}
+
+// A prompt is never truncated, because that would cut off the question.
+MadeRows RowMaker::make_prompt(Json fields, const Json& own_fields, const std::string& place, Findings& findings) {
+  const std::string beside = take_answer_field(fields);
+  Draft draft(*this, fields, place, findings);
+  MadeRows made = draft.finish();
+  OwnedRow& row = made.rows.front();
+  row.ids.resize(row.ids.size() - static_cast<size_t>(row.view().targets()));
+  if (std::ssize(row.ids) >= options_.sequence_length) {
+    if (options_.overlong == Overlong::error) keeps_overlong(std::ssize(row.ids) + 1, options_, place, findings);
+    findings.note(Finding::no_room_to_answer, place);
+    return {.layout = made.layout};
+  }
+  row.labels = row.ids;
+  row.source = PromptSource{place, dump_json(own_fields), beside.empty() ? draft.answer() : beside}.packed();
+  return made;
 }
 
 std::vector<TokenId> RowMaker::encode_piece(std::string_view text, bool first, bool last, const std::string& place,

@@ -43,6 +43,8 @@ class RowMaker {
  private:
   class Draft;
 
+  MadeRows make_pair(const Json& fields, const std::string& place, Findings& findings);
+  MadeRows make_prompt(Json fields, const Json& own_fields, const std::string& place, Findings& findings);
   const ChatLayout& chat_layout(RowKind kind);
 
   const ReadOptions& options_;

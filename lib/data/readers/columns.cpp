@@ -125,13 +125,12 @@ Columns propose_columns(const Json& row) {
 }  // namespace
 
 void refuse_fields(const std::string& subject, const Json& row, const std::string& text_field) {
-  const bool pair = !field_of(row, "chosen").is_null();
-  Columns proposal = pair ? Columns() : propose_columns(row);
+  if (is_pair(row)) throw InputError(R"({} has "chosen" and "rejected"; {})", subject, kPairRemedy);
+  Columns proposal = propose_columns(row);
   std::string remedy = "say which is which in data.columns, or set data.text_field";
   if (!proposal.empty()) {
     remedy = fmt::format("set data.columns, perhaps to {:.200}, or data.text_field", dump_json(columns_json(proposal)));
   }
-  if (pair) remedy = "training on preferences is not implemented, so give the chosen answer in one of these";
   throw UnknownFields(
       fmt::format(R"({} has {}, but needs "{}", "prompt" and "completion", "instruction" and "output", )"
                   R"("question" and "answer", "messages", "conversations" or "input_ids"; {})",
@@ -139,8 +138,14 @@ void refuse_fields(const std::string& subject, const Json& row, const std::strin
       std::move(proposal));
 }
 
+void refuse_as_pair(const std::string& subject, const Json& row) {
+  throw InputError(R"({} has {}, but the dpo section needs "chosen" and "rejected"; name them in data.columns, or )"
+                   "remove the section",
+                   subject, shown_fields(row));
+}
+
 ColumnMap::ColumnMap(const ReadOptions& options)
-    : columns_(options.columns), text_field_(options.text_field), needs_no_answer_(options.as_questions) {}
+    : columns_(options.columns), text_field_(options.text_field), form_(options.form) {}
 
 // What has been given another name, and what would make the row of another form than the one asked for.
 bool ColumnMap::is_set_aside(const std::string& name) const {
@@ -163,7 +168,9 @@ std::optional<RowKind> ColumnMap::kind_under(std::vector<std::string> names) con
   }
   std::erase_if(names, [&](const std::string& name) { return is_set_aside(name); });
   names.insert(names.end(), mapped.begin(), mapped.end());
-  if (const auto pair = needs_no_answer_ ? unanswered_pair(names, text_field_) : std::nullopt)
+  if (form_ == RowForm::pairs)
+    return holds(names, "chosen") && holds(names, "rejected") ? std::optional(RowKind::pair) : std::nullopt;
+  if (const auto pair = needs_no_answer() ? unanswered_pair(names, text_field_) : std::nullopt)
     names.emplace_back(pair->second);
   return usual_pair_among(names, text_field_).empty() ? kind_of_row(names, text_field_) : RowKind::instruction;
 }
@@ -171,7 +178,9 @@ std::optional<RowKind> ColumnMap::kind_under(std::vector<std::string> names) con
 void ColumnMap::refuse_header(const std::vector<std::string>& names, const std::string& place) const {
   Json row = Json::object();
   for (const std::string& name : names) row[name] = "";
-  refuse_fields(place + ": the line that should name the columns", renamed(row, columns_, place), text_field_);
+  const std::string subject = place + ": the line that should name the columns";
+  if (form_ == RowForm::pairs) refuse_as_pair(subject, renamed(row, columns_, place));
+  refuse_fields(subject, renamed(row, columns_, place), text_field_);
 }
 
 Json ColumnMap::renamed(const Json& row, const Columns& columns, const std::string& place) const {
@@ -201,7 +210,12 @@ Json ColumnMap::renamed(const Json& row, const Columns& columns, const std::stri
 
 Json ColumnMap::apply(Json row, const std::string& place) const {
   if (!columns_.empty()) row = renamed(row, columns_, place);
-  if (const auto pair = needs_no_answer_ ? unanswered_pair(filled_names(row), text_field_) : std::nullopt) {
+  if (form_ == RowForm::pairs) return row;
+  // An answer that the user has named comes before any field that is usually one.
+  for (const char* name : {"completion", "output", "response"}) {
+    if (form_ == RowForm::prompts && columns_.contains(name) && row.contains(name)) row["answer"] = Json(row[name]);
+  }
+  if (const auto pair = needs_no_answer() ? unanswered_pair(filled_names(row), text_field_) : std::nullopt) {
     const bool is_chat = field_of(row, pair->first).is_array();
     row[pair->second] = is_chat ? Json::array({{{"role", "assistant"}, {"content", ""}}}) : Json("");
   }

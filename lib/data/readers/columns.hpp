@@ -16,6 +16,7 @@ struct UnknownFields : InputError {
 
 // `subject` opens the message, as "a.jsonl:3: the row" does.
 [[noreturn]] void refuse_fields(const std::string& subject, const Json& row, const std::string& text_field);
+[[noreturn]] void refuse_as_pair(const std::string& subject, const Json& row);
 
 class ColumnMap {
  public:
@@ -29,12 +30,13 @@ class ColumnMap {
   Json apply(Json row, const std::string& place) const;
 
  private:
+  bool needs_no_answer() const { return form_ == RowForm::questions || form_ == RowForm::prompts; }
   bool is_set_aside(const std::string& name) const;
   Json renamed(const Json& row, const Columns& columns, const std::string& place) const;
 
   Columns columns_;
   std::string text_field_;
-  bool needs_no_answer_;
+  RowForm form_;
 };
 
 }  // namespace finetune

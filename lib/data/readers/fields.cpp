@@ -33,6 +33,11 @@ const Json& field_of(const Json& row, std::string_view name) {
   return *found;
 }
 
+bool is_pair(const Json& row) {
+  const auto is_answer = [](const Json& value) { return value.is_string() || value.is_structured(); };
+  return is_answer(field_of(row, "chosen")) && is_answer(field_of(row, "rejected"));
+}
+
 bool is_vacant(const Json& value) {
   if (!value.is_string()) return value.empty();
   const auto& text = value.get_ref<const std::string&>();

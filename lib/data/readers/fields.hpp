@@ -9,14 +9,22 @@
 
 namespace finetune {
 
-enum class RowKind { ids, messages, conversations, completion, instruction, text };
+enum class RowKind { ids, messages, conversations, completion, instruction, text, pair };
 
-// `fields` are in lower case. Data sets often carry a ready-made "text" beside the parts it was made from, so text
-// comes last unless data.text_field asks for it.
+// `fields` are in lower case, and are never taken for a pair. Data sets often carry a ready-made "text" beside the
+// parts it was made from, so text comes last unless data.text_field asks for it.
 std::optional<RowKind> kind_of_row(const std::vector<std::string>& fields, const std::string& text_field);
 
 // The field whose name is `name` in any case. Null if there is none.
 const Json& field_of(const Json& row, std::string_view name);
+
+// Whether a row has a chosen and a rejected answer.
+bool is_pair(const Json& row);
+
+// What to do with such a row where it is not wanted.
+constexpr std::string_view kPairRemedy =
+    R"(to train on these preferences, add a section "dpo": {} to the config; to use the chosen answers alone, )"
+    R"(name them in data.columns)";
 
 // How data sets with a fixed schema fill a field that a row lacks: null, "", [] or {}, the last two also as text.
 bool is_vacant(const Json& value);

@@ -45,12 +45,16 @@ class JsonRecords final : public RecordReader {
   }
 
   Json parse(const Record& record) const override {
+    return fields_.apply(own_fields(record), text_.place(record.line));
+  }
+
+  Json own_fields(const Record& record) const override {
     const std::string& json = record.parts.front();
     if (json.starts_with('#') || (json.starts_with("//") && json.find('\n') == json.npos)) {
       throw InputError("{}: is a comment, not a row; remove the line", text_.place(record.line));
     }
     Json row = parse_strict_json(json, text_.name(), record.line);
-    if (row.is_object()) return fields_.apply(std::move(row), text_.place(record.line));
+    if (row.is_object()) return row;
     throw InputError("{}: the row is a JSON {}, not an object; write it as {{\"text\": ...}}", text_.place(record.line),
                      row.type_name());
   }
@@ -113,12 +117,16 @@ class TableRecords final : public RecordReader {
 
   std::optional<Record> next() override { return table_.next(); }
 
-  Json parse(const Record& record) const override {
+  Json own_fields(const Record& record) const override {
     Json row = Json::object();
     for (size_t column = 0; column < record.parts.size(); ++column) {
       row[table_.columns()[column]] = record.parts[column];
     }
-    row = fields_.apply(std::move(row), text_.place(record.line));
+    return row;
+  }
+
+  Json parse(const Record& record) const override {
+    Json row = fields_.apply(own_fields(record), text_.place(record.line));
     // Other fields are parsed by what they are for, but these two may be either text or messages.
     for (const std::string name : {"prompt", "completion"}) {
       const std::string_view cell =
@@ -157,7 +165,9 @@ class DialogRecords final : public RecordReader {
     return record.parts.empty() ? std::nullopt : std::optional(std::move(record));
   }
 
-  Json parse(const Record& record) const override {
+  Json parse(const Record& record) const override { return own_fields(record); }
+
+  Json own_fields(const Record& record) const override {
     Json messages = Json::array();
     for (const std::string& utterance : record.parts) {
       messages.push_back({{"role", messages.size() % 2 == 0 ? "user" : "assistant"}, {"content", utterance}});

@@ -19,6 +19,8 @@ class RecordReader {
   virtual std::optional<Record> next() = 0;
   // A JSON object, with our names for its columns. Other threads may call this during `next`.
   virtual Json parse(const Record& record) const = 0;
+  // The same with the file's names.
+  virtual Json own_fields(const Record& record) const = 0;
 };
 
 // Nothing for plain text. Goes by the content first, so JSON Lines in a .json or .txt file is read as such. The reader

@@ -58,11 +58,11 @@ class KeyHash {
 std::string key_of(const std::vector<DataSource>& sources, const ReadOptions& options, ModelTokens& tokens) {
   // A binding of every field stops compiling when one is added.
   const auto& [length, window_length, text_field, encoding, control_code, overlong, train_on_all, chat_template,
-               threads, model_length, columns, as_questions] = options;
+               threads, model_length, columns, form] = options;
   KeyHash hash;
   hash.add(std::tuple(kTokenStoreVersion, static_cast<int>(overlong), train_on_all, tokens.size(), sources.size()));
   for (const std::string& text : {text_field, encoding, control_code, chat_template}) hash.add(text);
-  if (as_questions) hash.add(std::string("questions"));
+  hash.add(static_cast<int>(form));
   hash.add(tokens.stop_tokens());
   for (const DataSource& source : sources) {
     hash.add(dump_json(columns_json(source.entry.columns.value_or(columns))));
@@ -178,7 +178,9 @@ std::optional<Rows> reuse(const fs::path& path, const ReadOptions& used, const R
 }  // namespace
 
 bool gives_same_rows(const RowCounts& counts, const ReadOptions& used, const ReadOptions& wanted) {
-  if (counts.longest_example > wanted.sequence_length || wanted.sequence_length > used.sequence_length) return false;
+  const int64_t least_answer = wanted.form == RowForm::prompts ? 1 : 0;
+  if (counts.longest_example + least_answer > wanted.sequence_length || wanted.sequence_length > used.sequence_length)
+    return false;
   if (wanted.longest_window() == used.longest_window()) return true;
   return counts.windows == 0 && counts.longest_document <= wanted.longest_window() &&
          (wanted.longest_window() < used.longest_window() || used.overlong != Overlong::drop);

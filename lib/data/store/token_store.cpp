@@ -112,23 +112,28 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
     const bool has_labels = !std::equal(row.ids.begin(), row.ids.end(), row.labels.begin());
     const RowEntry entry{counts.stored_tokens,
                          narrow<int32_t>(row.size()),
-                         narrow<uint32_t>(row.targets()),
+                         row.source.empty() ? narrow<uint32_t>(row.targets()) : 1,
                          has_labels,
                          row.opens_with_context,
-                         std::hash<std::string_view>()(bytes_of(row.ids.data(), row.ids.size()))};
+                         std::hash<std::string_view>()(bytes_of(row.ids.data(), row.ids.size())),
+                         narrow<int32_t>(row.second),
+                         narrow<int32_t>(row.source.size())};
     entries.add(bytes_of(&entry));
     store.add(bytes_of(row.ids.data(), row.ids.size()));
     if (has_labels) store.add(bytes_of(row.labels.data(), row.labels.size()));
+    const int64_t source_tokens = ceil_div(std::ssize(row.source), int64_t{sizeof(TokenId)});
+    store.add(row.source);
+    store.add(std::string(static_cast<size_t>(source_tokens) * sizeof(TokenId) - row.source.size(), '\0'));
     counts.rows += 1;
     counts.tokens += row.size();
     counts.targets += entry.targets;
-    counts.stored_tokens += row.size() * (has_labels ? 2 : 1);
+    counts.stored_tokens += row.size() * (has_labels ? 2 : 1) + source_tokens;
     if (origin == RowOrigin::window) {
       counts.windows += 1;
       counts.window_targets += entry.targets;
     } else {
       int64_t& longest = origin == RowOrigin::example ? counts.longest_example : counts.longest_document;
-      longest = std::max(longest, row.size());
+      longest = std::max({longest, row.second, row.size() - row.second});
     }
   });
   entries.flush();

@@ -8,7 +8,7 @@ namespace finetune {
 
 // Raise it whenever the same files and settings would give another store: a new layout, or a change to the readers,
 // the tokenizers or the template engine.
-constexpr int kTokenStoreVersion = 4;
+constexpr int kTokenStoreVersion = 5;
 
 // Gives `take` the first `bytes` of the file, a little at a time.
 void for_each_block(const File& file, int64_t bytes, const std::function<void(std::string_view)>& take);

@@ -76,6 +76,7 @@ class FileTokenizer {
       }
       file_started_ = false;
       any_file_of_rows_ |= file_->records != nullptr;
+      if (!file_->records) refuse_plain_text();
       if (!file_->records) text_files_.note(Finding::text_among_rows, file_->text.name());
     }
     return file_->records ? records_job(file_) : text_job(file_);
@@ -96,6 +97,14 @@ class FileTokenizer {
   }
 
  private:
+  void refuse_plain_text() const {
+    const bool pairs = options_.form == RowForm::pairs;
+    if (!pairs && options_.form != RowForm::prompts) return;
+    throw InputError("{}: is plain text, but the {} section needs rows with {}; give JSON Lines, CSV or Parquet",
+                     file_->text.name(), pairs ? "dpo" : "grpo",
+                     pairs ? R"("chosen" and "rejected")" : R"(a "prompt")");
+  }
+
   OrderedJob records_job(std::shared_ptr<OpenFile> file) {
     std::vector<Record> records;
     for (size_t bytes = 0; bytes < kChunkBytes && file_;) {

@@ -34,6 +34,7 @@ void look_up_backward(const Pass& pass, const EmbeddingTable& table, const Devic
 Tensor embed(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, const Dropout& dropout) {
   const Tensor x = look_up(pass, model.embedding, tokens, model.spec.embedding_scale);
   for (const VocabularySlice& run : model.trained_embedding) {
+    if (!pass.with_adapters) break;
     pass.device.gather_rows(x, pass.weights(run.weight()), choice_in(run, tokens.ids, model.spec.embedding_scale),
                             Write::replace);
   }

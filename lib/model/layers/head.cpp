@@ -14,14 +14,18 @@ class HeadPass {
     for (const VocabularySlice& run : model.trained_head) trained_.emplace_back(pass, run.table, normed.rows);
   }
 
-  Tensor forward(DType dtype) {
+  // The logits come multiplied by `scale`, which `backward` leaves to its caller.
+  Tensor forward(DType dtype, float scale = 1) {
     const Tensor logits = pass_.arena.take(Use::activations, dtype, normed_.rows, model_.padded_vocab_size);
     for (size_t i = 0; i < tables_.size(); ++i) {
-      pass_.holding(model_.head[i].group(),
-                    [&] { tables_[i].forward(columns(model_.head[i], logits), normed_, {tables_[i].bias()}); });
+      const Arena::Scope scope(pass_.arena);
+      pass_.holding(model_.head[i].group(), [&] {
+        tables_[i].forward(columns(model_.head[i], logits), normed_,
+                           {.bias = scaled(tables_[i].bias(), scale), .scale = scale});
+      });
     }
-    for (size_t i = 0; i < trained_.size(); ++i)
-      trained_[i].forward(columns(model_.trained_head[i], logits), normed_, {});
+    for (size_t i = 0; i < trained_.size() && pass_.with_adapters; ++i)
+      trained_[i].forward(columns(model_.trained_head[i], logits), normed_, {.scale = scale});
     return logits;
   }
 
@@ -53,6 +57,13 @@ class HeadPass {
     return logits.slice_cols(slice.first_token, slice.table.outputs);
   }
 
+  Tensor scaled(Tensor bias, float scale) const {
+    if (!bias || scale == 1) return bias;
+    const Tensor result = pass_.floats(bias.rows, bias.cols);
+    pass_.device.dropout(result, {bias}, {}, {}, scale);
+    return result;
+  }
+
   const Pass& pass_;
   const Architecture& model_;
   Tensor normed_;
@@ -60,9 +71,11 @@ class HeadPass {
   std::vector<LinearPass> trained_;
 };
 
-// For the `count` targets from the `first`.
+// `before_gradient`, if present, comes once the slice's losses are known.
 void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x, const HeadLoss& loss,
-                int64_t first, int64_t count) {
+                int64_t slice, const std::function<void()>& before_gradient = {}) {
+  const int64_t first = std::min(slice * loss.slice_tokens, tokens.targets.cols);
+  const int64_t count = std::min(loss.slice_tokens, tokens.targets.cols - first);
   Backend& device = pass.device;
   const Arena::Scope scope(pass.arena);
   // Predictors ascend, so any slice's sorted order is 0, 1, 2 and so on: the start of the whole order.
@@ -73,12 +86,16 @@ void slice_loss(const Pass& pass, const Architecture& model, const DeviceTokens&
   const Tensor losses = loss.each ? loss.each.slice_cols(first, count) : pass.floats(1, count);
   device.gather_rows(chosen, x, predictors, Write::replace);
   HeadPass head(pass, model, model.final_norm.forward(pass, statistics, chosen));
-  const Tensor logits = head.forward(loss.logit_dtype);
+  const Tensor logits = head.forward(loss.logit_dtype, 1 / loss.temperature);
 
-  const RowWeights weights{loss.weights.scale, loss.weights.each.slice_cols(first, count)};
-  device.cross_entropy(losses, logits, tokens.targets.slice_cols(first, count),
-                       {model.spec.vocab_size, model.spec.logit_softcap},
-                       loss.x_gradient ? std::optional(weights) : std::nullopt);
+  const Tensor targets = tokens.targets.slice_cols(first, count);
+  const LogitColumns vocabulary{model.spec.vocab_size, model.spec.logit_softcap / loss.temperature};
+  if (before_gradient) {
+    device.cross_entropy(losses, logits, targets, vocabulary, std::nullopt);
+    before_gradient();
+  }
+  const RowWeights weights{loss.weights.scale / loss.temperature, loss.weights.each.slice_cols(first, count)};
+  device.cross_entropy(losses, logits, targets, vocabulary, loss.x_gradient ? std::optional(weights) : std::nullopt);
   if (loss.sum) device.add_sum(loss.sum, losses, Summand::values);
   if (!loss.x_gradient) return;
 
@@ -100,10 +117,14 @@ Tensor head_logits(const Pass& pass, const Architecture& model, Tensor x) {
 
 void head_loss(const Pass& pass, const Architecture& model, const DeviceTokens& tokens, Tensor x,
                const HeadLoss& loss) {
-  for (int64_t slice = 0; slice < count_head_slices(tokens, loss.slice_tokens); ++slice) {
-    const int64_t first = std::min(slice * loss.slice_tokens, tokens.targets.cols);
-    slice_loss(pass, model, tokens, x, loss, first, std::min(loss.slice_tokens, tokens.targets.cols - first));
-  }
+  const int64_t slices = count_head_slices(tokens, loss.slice_tokens);
+  // The first slice is scored last, so that its logits serve for its gradient too.
+  HeadLoss scoring = loss;
+  scoring.sum = scoring.x_gradient = {};
+  for (int64_t slice = 1; slice < slices && loss.set_weights; ++slice)
+    slice_loss(pass, model, tokens, x, scoring, slice);
+  slice_loss(pass, model, tokens, x, loss, 0, loss.set_weights);
+  for (int64_t slice = 1; slice < slices; ++slice) slice_loss(pass, model, tokens, x, loss, slice);
 }
 
 }  // namespace finetune

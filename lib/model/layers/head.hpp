@@ -2,6 +2,8 @@
 // exist at a time, and tokens with no target get none.
 #pragma once
 
+#include <functional>
+
 #include "model/architecture.hpp"
 
 namespace finetune {
@@ -14,9 +16,13 @@ struct HeadLoss {
   int64_t slice_tokens = 0;        // how many tokens' logits exist at once
   DType logit_dtype = DType::f32;  // with a gradient, which overwrites them, it is that of the operands
   Tensor each = {};                // fp32 [targets], optional: gets each target's cross-entropy
+  float temperature = 1;           // divides the logits
   // For training: the gradient of their weighted sum is added to `x_gradient` and to the head's parameters.
   Tensor x_gradient = {};
   RowWeights weights = {};
+  // For weights that depend on the losses: it is called once `each` is filled, and before any gradient. That takes one
+  // more forward pass of every slice but the first.
+  std::function<void()> set_weights = {};
 };
 
 // How many slices of tokens `head_loss` takes. It is the same on every rank.

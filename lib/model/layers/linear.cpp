@@ -37,8 +37,9 @@ void LinearPass::forward(Tensor out, Tensor x, const Epilogue& epilogue) {
                          .scale = scale,
                          .residual = part.columns_of(epilogue.residual)});
   }
+  if (!layer_.lora_a || !pass_.with_adapters) return;
   const Arena::Scope scope(pass_.arena);
-  if (layer_.lora_a) reduce_rank(dropped(x));
+  reduce_rank(dropped(x));
   for (size_t i = 0; i < layer_.lora_b.size(); ++i) {
     const LinearPart& b = layer_.lora_b[i];
     pass_.device.matmul(b.columns_of(out), of_adapter(low_, i), pass_.weights(b.matrix),

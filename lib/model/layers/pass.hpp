@@ -11,7 +11,8 @@ struct Pass {
   Arena& arena;
   Arena& host_arena;
   Parameters& parameters;
-  DType operand_dtype;  // of what GEMMs read; everything else is fp32
+  DType operand_dtype;        // of what GEMMs read; everything else is fp32
+  bool with_adapters = true;  // without, a forward pass is that of the base model
 
   Tensor floats(int64_t rows, int64_t cols) const { return arena.take(Use::activations, DType::f32, rows, cols); }
   Tensor operands(int64_t rows, int64_t cols) const { return arena.take(Use::activations, operand_dtype, rows, cols); }

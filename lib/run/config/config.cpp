@@ -8,7 +8,6 @@
 #include "chat/chat_template.hpp"
 #include "chat/chat_template_files.hpp"
 #include "core/error.hpp"
-#include "run/config/settings.hpp"
 
 namespace finetune {
 namespace {
@@ -214,6 +213,22 @@ std::optional<LoraConfig> read_lora(Settings& settings, const fs::path& base) {
   return lora;
 }
 
+void read_objective(Settings& settings, const fs::path& base, RunConfig& config) {
+  config.dpo = read_dpo(settings);
+  config.grpo = read_grpo(settings, base);
+  if (config.method() == Method::sft) return;
+  if (config.dpo && config.grpo) {
+    throw InputError(
+        "{}: a run has one objective, but there are both dpo and grpo; remove one, or choose another output",
+        settings.source());
+  }
+  if (config.data.read.train_on_all) {
+    throw InputError(R"({}: {} learns from answers alone; remove data.train_on)", settings.place_of("data.train_on"),
+                     config.dpo ? "DPO" : "GRPO");
+  }
+  config.data.read.form = config.dpo ? RowForm::pairs : RowForm::prompts;
+}
+
 SaveConfig read_saving(Settings& settings) {
   // Cloud providers give 30 seconds' notice.
   return {.every = *settings.integer("training.save_every", 0, 0),
@@ -236,6 +251,8 @@ void inherit(Settings& settings, const std::string& stored_config) {
     if (stored["lora.base"] == "auto") stored["lora.base"] = "original";
     if (settings.find("lora.base") == "auto") settings.give("lora.base", nullptr);
   }
+  // No command is run that the user's own config does not name.
+  stored.erase("grpo.reward");
   // Each of these pairs says one thing in two ways.
   for (const auto& [one, other] :
        {std::pair("training.steps", "training.epochs"), {"data.eval", "data.eval_fraction"}}) {
@@ -281,6 +298,7 @@ RunConfig parse_config(std::string_view text, const fs::path& path, const std::v
   }
   config.memory = read_memory(settings);
   config.lora = read_lora(settings, base);
+  read_objective(settings, base, config);
   config.deadlines = {*settings.number("distributed.startup_seconds", kPositive, Deadlines().startup_seconds),
                       *settings.number("distributed.timeout_seconds", kPositive, Deadlines().timeout_seconds)};
   settings.reject_unknown_keys();

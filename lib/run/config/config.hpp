@@ -6,6 +6,7 @@
 #include "data/store/reader.hpp"
 #include "devices/team.hpp"
 #include "plan/planner.hpp"
+#include "run/config/objective_config.hpp"
 #include "train/schedule.hpp"
 
 namespace finetune {
@@ -76,8 +77,11 @@ struct RunConfig {
   OptimizerConfig optimizer;
   MemoryConfig memory;
   std::optional<LoraConfig> lora;
+  std::optional<DpoConfig> dpo;
+  std::optional<GrpoConfig> grpo;
   Deadlines deadlines;
 
+  Method method() const { return dpo ? Method::dpo : grpo ? Method::grpo : Method::sft; }
   // Where the trained weights go.
   fs::path result_folder() const { return output / (lora ? kAdapterFolder : kModelFolder); }
 

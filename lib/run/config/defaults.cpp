@@ -15,8 +15,10 @@ constexpr int64_t kStepsWantedInEpoch = 50;
 constexpr int64_t kUsualBatch = 8;
 constexpr int64_t kMaxTokensInStep = 32768;
 
-int64_t estimate_sequences(const DataConfig& data, const RowCounts& counts) {
-  return data.packing ? ceil_div(counts.tokens, data.read.sequence_length) : counts.rows;
+// A batch of pairs or prompts is counted before it is packed.
+int64_t estimate_sequences(const RunConfig& config, const RowCounts& counts) {
+  const bool packed = config.data.packing && config.method() == Method::sft;
+  return packed ? ceil_div(counts.tokens, config.data.read.sequence_length) : counts.rows;
 }
 
 // Packing makes fewer and larger steps, so it needs enough data.
@@ -53,7 +55,7 @@ RowCounts plentiful_rows(int64_t length) {
 }
 
 int64_t estimate_steps(const RunConfig& config, const RowCounts& counts) {
-  const auto in_epoch = ceil_div(estimate_sequences(config.data, counts), config.training.batch_size);
+  const auto in_epoch = ceil_div(estimate_sequences(config, counts), config.training.batch_size);
   return config.training.steps.value_or(std::llround(config.training.epochs * static_cast<double>(in_epoch)));
 }
 
@@ -69,19 +71,25 @@ RunConfig with_defaults(RunConfig config, const ModelFacts& model, const std::fu
     field = choose();
     resolved[section][key] = field;
   };
+  const bool supervised = config.method() == Method::sft;
   DataConfig& data = config.data;
   TrainingConfig& training = config.training;
   const auto steps = [&] { return training.steps ? *training.steps : estimate_steps(config, count_rows()); };
 
   settle("data", "sequence_length", data.read.sequence_length, [&] { return length; });
-  settle("data", "packing", data.packing, [&] { return suitable_packing(count_rows(), length, training.batch_size); });
-  settle("training", "batch_size", training.batch_size,
-         [&] { return suitable_batch(estimate_sequences(data, count_rows()), length); });
+  settle("data", "packing", data.packing,
+         [&] { return !supervised || suitable_packing(count_rows(), length, training.batch_size); });
+  settle("training", "batch_size", training.batch_size, [&] {
+    const int64_t sequences =
+        suitable_batch(estimate_sequences(config, count_rows()), config.dpo ? 2 * length : length);
+    return config.grpo ? std::min(sequences, kUsualBatch) : sequences;
+  });
   if (!training.steps)
-    settle("training", "epochs", training.epochs, [&] { return suitable_epochs(count_rows().tokens); });
+    settle("training", "epochs", training.epochs,
+           [&] { return config.grpo ? 1 : suitable_epochs(count_rows().tokens); });
   settle("training", "eval_every", training.eval_every, [&] { return std::max<int64_t>(steps() / 10, 10); });
   settle("optimizer", "learning_rate", config.optimizer.rule.learning_rate,
-         [&] { return suitable_learning_rate(config.lora.has_value(), model.parameters); });
+         [&] { return suitable_learning_rate(config.lora.has_value(), model.parameters) / (supervised ? 1 : 10); });
   settle("optimizer", "warmup_steps", config.optimizer.warmup_steps,
          [&] { return std::min<int64_t>(steps() / 20, 100); });
   // The interval may change when a run goes on, and the rows that it trains on may not.

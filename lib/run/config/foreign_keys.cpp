@@ -46,6 +46,11 @@ constexpr ForeignKeys kForeignKeys[] = {
     {" lora_dropout ", "lora.dropout"},
     {" target_modules lora_target_modules lora_target_linear ", "lora.targets"},
     {" load_in_4bit ", R"(lora.base "nf4")"},
+    {" rl stage pref_loss ", "a dpo or a grpo section"},
+    {" rl_beta dpo_beta pref_beta ", "dpo.beta"},
+    {" reward_funcs reward_weights ", "grpo.reward"},
+    {" num_generations ", "grpo.generations"},
+    {" max_completion_length ", "grpo.max_new_tokens"},
     {" resume_from_checkpoint ", "the same command again, which resumes by itself"},
     {" overwrite_output_dir ", "the flag --overwrite"},
 };

@@ -6,6 +6,7 @@
 #include "core/log.hpp"
 #include "core/wording.hpp"
 #include "data/held_out.hpp"
+#include "data/prompt_source.hpp"
 
 namespace finetune {
 namespace {
@@ -22,6 +23,27 @@ Order training_order(const RunData::Part& train, const Order& order, const std::
   const Mixture mixture = mix_rows(parts, withheld, shuffle_key);
   for (const std::string& share : mixture.shares) log::info("{}", share);
   return mixture.order;
+}
+
+void check_prompts(const GrpoConfig& grpo, int64_t length, std::initializer_list<const Rows*> parts) {
+  const bool needs_answers = std::ranges::count(grpo.rewards, RewardKind::exact, &RewardConfig::kind) > 0;
+  int64_t longest = 0;
+  for (const Rows* rows : parts) {
+    longest = std::max(longest, rows->counts().longest_example);
+    for (int64_t index = 0; needs_answers && index < rows->size(); ++index) {
+      const PromptSource source = PromptSource::unpack((*rows)[index].source);
+      if (!without_blanks(source.answer).empty()) continue;
+      throw InputError(
+          R"({}: has no answer for the reward "exact" to compare with; give the row an "answer", name its column as )"
+          R"("completion" in data.columns, or set another grpo.reward)",
+          source.place);
+    }
+  }
+  if (longest + grpo.max_new_tokens <= length) return;
+  log::warning(
+      "the longest prompt leaves room for an answer of {} in data.sequence_length ({}), less than "
+      "grpo.max_new_tokens ({})",
+      format_count(length - longest, "token"), length, grpo.max_new_tokens);
 }
 
 }  // namespace
@@ -48,7 +70,8 @@ Corpus::Corpus(Job& job)
         "data.eval is the training data, so nothing is held out and its loss shows only how well that is fitted");
     held.clear();
   }
-  const int64_t length = job.read_options.sequence_length;
+  // Pairs and answers are packed within a step, so that the batch size can count them.
+  const int64_t length = job.config.method() == Method::sft ? job.read_options.sequence_length : 0;
   Sequences trained(rows_, training_order(job.data().train(), order, held, key(RandomUse::row_order)),
                     data.packing ? length : 0);
   if (trained.targets() == 0 && data.eval.empty()) {
@@ -73,11 +96,14 @@ Corpus::Corpus(Job& job)
   const double epoch_steps = job.config.training.epochs * static_cast<double>(batches_->steps_per_epoch());
   total_steps_ =
       job.config.training.steps.value_or(std::max<int64_t>(1, static_cast<int64_t>(std::ceil(epoch_steps - 1e-9))));
-  summary_ =
-      fmt::format("Data: {} with {} ({}); {} held out; {} to train on, in {} an epoch",
-                  format_count(rows_.size(), "row"), format_count(rows_.tokens(), "token"),
-                  format_count(rows_.targets(), "target"), format_count(eval_order.size(), "row"),
-                  format_count(batches_->sequences(), "sequence"), format_count(batches_->steps_per_epoch(), "step"));
+  const char* noun = job.config.dpo ? "pair" : job.config.grpo ? "prompt" : "row";
+  summary_ = fmt::format("Data: {} with {}{}; {} held out; {} to train on, in {} an epoch",
+                         format_count(rows_.size(), noun), format_count(rows_.tokens(), "token"),
+                         job.config.grpo ? "" : fmt::format(" ({})", format_count(rows_.targets(), "target")),
+                         format_count(eval_order.size(), noun),
+                         format_count(batches_->sequences(), length > 0 ? "sequence" : noun),
+                         format_count(batches_->steps_per_epoch(), "step"));
+  if (job.config.grpo) check_prompts(*job.config.grpo, job.read_options.sequence_length, {&rows_, &eval.rows});
 }
 
 }  // namespace finetune

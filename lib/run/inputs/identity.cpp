@@ -6,6 +6,7 @@
 
 #include "chat/chat_template_files.hpp"
 #include "core/json.hpp"
+#include "data/prompt_source.hpp"
 #include "formats/checksums.hpp"
 #include "run/config/settings.hpp"
 
@@ -19,6 +20,7 @@ void add_row(Checksum& checksum, const Row& row) {
   checksum.add(&size, sizeof size);
   checksum.add(row.ids.data(), size * int64_t{sizeof(TokenId)});
   checksum.add(row.labels.data(), size * int64_t{sizeof(TokenId)});
+  if (!row.source.empty()) checksum.add(PromptSource::unpack(row.source).fields);
 }
 
 std::string fingerprint_rows(const Corpus& corpus, const std::vector<MixturePart>& mixture) {
@@ -46,6 +48,16 @@ std::string fingerprint_model(Job& job, InitialWeights& initial) {
   // By the config's tensors, whether or not the files also hold a head.
   initial.sample_base(Architecture(read_spec(job.source), /*length=*/1).shapes,
                       [&](std::span<const float> values) { checksum.add(values.data(), std::ssize(values) * 4); });
+  return as_text(checksum);
+}
+
+std::string fingerprint_adapter(const Architecture& model, InitialWeights& initial) {
+  Checksum checksum = checksum_of(fmt::format("{}", model.lora.scale));
+  std::vector<float> values(1 << 20);
+  for (int64_t first = 0; first < model.groups[model.adapters].elements; first += std::ssize(values)) {
+    initial.read(model.adapters, first, values);
+    checksum.add(values.data(), std::ssize(values) * int64_t{sizeof(float)});
+  }
   return as_text(checksum);
 }
 
@@ -160,6 +172,8 @@ Inputs describe_inputs(Job& job, const Corpus& corpus, InitialWeights& initial) 
                                  {"data.train", fingerprint_rows(corpus, job.data().train().mixture())},
                                  {"data.eval", fingerprint_held_out(corpus.held_out())}},
                 .files = data_files_of(job.data().train().files, job.data().eval().files)};
+  // DPO's reference outlives the first step.
+  if (job.config.dpo && job.adapter) inputs.fingerprints["lora.init"] = fingerprint_adapter(job.model, initial);
   std::vector<fs::path> tokenizer = tokenizer_files(job.tokenizer_source());
   // It names the end tokens.
   if (const auto generation = job.tokenizer_source().find("generation_config.json")) tokenizer.push_back(*generation);
@@ -183,6 +197,18 @@ std::optional<std::string> changed_setting(const std::string& config_then, const
   return changed_among(config_then, config_now, is_decisive);
 }
 
+std::string without_reward_commands(const std::string& config) {
+  Json settings = parse_json(config, "config");
+  const Json::json_pointer key("/grpo/reward");
+  if (!settings.contains(key)) return config;
+  if (!settings[key].is_array()) settings[key] = Json::array({Json(settings[key])});
+  for (Json& reward : settings[key]) {
+    if (!reward.contains("command")) continue;
+    reward = {{"command", "any"}, {"weight", reward.value("weight", Json(1))}};
+  }
+  return dump_json(settings);
+}
+
 std::optional<std::string> changed_file(const Inputs::Files& then, const Inputs::Files& now) {
   for (const auto& [key, files] : now) {
     if (!then.contains(key)) continue;
@@ -198,6 +224,8 @@ std::optional<std::string> changed_file(const Inputs::Files& then, const Inputs:
 std::optional<std::string> changed_input(const RunIdentity& then, const RunIdentity& now) {
   if (fingerprint_differs(then.inputs, now.inputs, "model"))
     return "the model has other weights or another config.json";
+  if (now.inputs.fingerprints.contains("lora.init") && fingerprint_differs(then.inputs, now.inputs, "lora.init"))
+    return "lora.init, which is DPO's reference, has other weights";
   if (!part_with_other_rows(then.inputs, now.inputs)) return std::nullopt;
   if (auto change = changed_entries(then.config, now.config)) return change;
   if (auto change = changed_file(then.inputs.files, now.inputs.files)) return change;

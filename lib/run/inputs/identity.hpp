@@ -13,6 +13,8 @@ Inputs::Files data_files_of(const DataFiles& train, const DataFiles& eval);
 
 // These say what differs, if anything does, as a phrase for a message. The run's length is not compared.
 std::optional<std::string> changed_setting(const std::string& config_then, const std::string& config_now);
+// An unfinished run is compared so, because a command that has failed must be free to change.
+std::string without_reward_commands(const std::string& config);
 // Only inputs that both have are compared.
 std::optional<std::string> changed_file(const Inputs::Files& then, const Inputs::Files& now);
 // Other rows from files that are not known to have changed are no change: the reader has been corrected.

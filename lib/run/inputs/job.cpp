@@ -17,7 +17,10 @@ RunData& Job::open_data(const RunConfig& given) {
 RunConfig Job::settle(const RunConfig& given, DataSize size) {
   const bool measured = size == DataSize::measured;
   int64_t length = given.data.read.sequence_length;
-  if (length == 0) length = measured ? open_data(given).survey_length() : spec.default_length();
+  const int64_t answer_tokens = given.grpo ? given.grpo->max_new_tokens : 0;
+  if (length == 0 && measured) length = open_data(given).survey_length(answer_tokens);
+  if (length == 0)
+    length = std::min(spec.default_length() + answer_tokens, std::max(spec.default_length(), spec.trained_length));
   check_length(spec, length, "data.sequence_length");
   const auto count_rows = [&] {
     if (!measured) return plentiful_rows(length);
@@ -26,8 +29,10 @@ RunConfig Job::settle(const RunConfig& given, DataSize size) {
   };
   const int64_t parameters = count_elements(Architecture(spec, length).shapes);
   RunConfig settled = with_defaults(given, {parameters, length, lora.nf4}, count_rows);
-  if (settled.training.batch_size * length > INT32_MAX) {
-    throw InputError("training.batch_size x data.sequence_length is more than {} tokens a step; lower one", INT32_MAX);
+  const int64_t texts = given.grpo ? given.grpo->generations : given.dpo ? 2 : 1;
+  if (settled.training.batch_size * length > INT32_MAX / texts) {
+    throw InputError("training.batch_size x data.sequence_length is more than {} tokens a step; lower one",
+                     INT32_MAX / texts);
   }
   return settled;
 }
@@ -41,12 +46,17 @@ Workload Job::workload_on(const DeviceInfo& device) const {
   check_runs_on(spec, device);
   const bool narrow_master = config.optimizer.narrow_master;
   const DType precision = choose_training_precision(config.precision, device);
+  ObjectiveShape objective{config.method()};
+  if (const auto& grpo = config.grpo) {
+    objective = {Method::grpo, grpo->generations, grpo->max_new_tokens, static_cast<float>(grpo->temperature),
+                 grpo->beta > 0};
+  }
   return {&model,
-          &objective,
+          objective,
           narrow_master && precision == DType::f32 ? DType::bf16 : precision,
           config.optimizer.rule.kind,
           read_options.sequence_length,
-          config.training.batch_size,
+          config.training.batch_size * objective.generations,
           narrow_master,
           sample_window()};
 }

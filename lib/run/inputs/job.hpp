@@ -2,7 +2,6 @@
 #pragma once
 
 #include "run/inputs/run_data.hpp"
-#include "train/objective.hpp"
 
 namespace finetune {
 
@@ -35,7 +34,6 @@ class Job : public StartingPoint {
   const RunConfig config;  // with every default filled in
   const ReadOptions& read_options = config.data.read;
   Architecture model;
-  SftObjective objective;
 
  private:
   RunData& open_data(const RunConfig& given);

@@ -80,10 +80,10 @@ RunData::RunData(const RunConfig& config, StartingPoint& start)
   options_.model_length = spec_.trained_length;
 }
 
-int64_t RunData::survey_length() {
+int64_t RunData::survey_length(int64_t answer_tokens) {
   read_both(options_.for_survey());
   RowCounts counts = train_.rows.counts();
-  counts.longest_example = std::max(counts.longest_example, eval_.rows.counts().longest_example);
+  counts.longest_example = std::max(counts.longest_example, eval_.rows.counts().longest_example) + answer_tokens;
   return suitable_length(counts, spec_);
 }
 

@@ -21,8 +21,8 @@ class RunData {
   // Finds the files. `start` must outlive this.
   RunData(const RunConfig& config, StartingPoint& start);
 
-  // The default for data.sequence_length.
-  int64_t survey_length();
+  // The default for data.sequence_length, with room for an answer of so many tokens after each row.
+  int64_t survey_length(int64_t answer_tokens);
   // Does nothing if the last reading gave the same rows.
   void read(int64_t sequence_length);
 

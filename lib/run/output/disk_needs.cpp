@@ -29,7 +29,7 @@ int64_t tensor_bytes(const Job& job, DType precision) {
 DiskNeeds DiskNeeds::of(const Job& job, DType precision, int64_t result_bytes, int64_t untrained_bytes,
                         std::optional<int64_t> steps) {
   const SaveConfig& saving = job.config.saving;
-  const int64_t metrics_bytes = steps.value_or(0) * kBytesPerEntry;
+  const int64_t metrics_bytes = steps.value_or(0) * kBytesPerEntry * (job.config.method() == Method::sft ? 1 : 2);
   int64_t most_saves = steps.value_or(INT32_MAX);
   const bool keeps_best = job.config.training.keeps_best;
   if (saving.minutes == 0 && saving.every > 0 && !keeps_best) most_saves = ceil_div(most_saves, saving.every);

@@ -42,7 +42,10 @@ std::string front_matter(const Job& job) {
     if (const auto name = DatasetName::parse(entry.path)) datasets.insert(quoted_text(name->repository.repository));
   }
   if (!datasets.empty()) text += fmt::format("datasets:\n- {}\n", fmt::join(datasets, "\n- "));
-  return text + fmt::format("tags:\n- finetune\n{}---\n", is_adapter ? "- lora\n" : "");
+  return text + fmt::format("tags:\n- finetune\n{}{}---\n", is_adapter ? "- lora\n" : "",
+                            job.config.dpo    ? "- dpo\n"
+                            : job.config.grpo ? "- grpo\n"
+                                              : "");
 }
 
 std::string origin_section(const Job& job) {
@@ -83,11 +86,30 @@ std::string settings_section(const RunFacts& facts, const RunRecord& record) {
   std::string text = fmt::format(
       "\n## Settings\n\n| Setting | Value |\n| --- | --- |\n| `precision` | `{}` |\n| `training.steps` | `{}` |\n",
       name_of(facts.placement.precision), record.steps.size());
-  for (const char* key :
-       {"training.batch_size", "training.dropout", "data.sequence_length", "data.packing", "data.train_on",
-        "data.eval_fraction", "optimizer.name", "optimizer.learning_rate", "optimizer.schedule",
-        "optimizer.warmup_steps", "optimizer.betas", "optimizer.weight_decay", "optimizer.clip_norm", "lora.rank",
-        "lora.alpha", "lora.dropout", "lora.targets", "lora.base", "seed"}) {
+  for (const char* key : {"training.batch_size",
+                          "training.dropout",
+                          "data.sequence_length",
+                          "data.packing",
+                          "data.train_on",
+                          "data.eval_fraction",
+                          "optimizer.name",
+                          "optimizer.learning_rate",
+                          "optimizer.schedule",
+                          "optimizer.warmup_steps",
+                          "optimizer.betas",
+                          "optimizer.weight_decay",
+                          "optimizer.clip_norm",
+                          "lora.rank",
+                          "lora.alpha",
+                          "lora.dropout",
+                          "lora.targets",
+                          "lora.base",
+                          "dpo.beta",
+                          "grpo.generations",
+                          "grpo.max_new_tokens",
+                          "grpo.temperature",
+                          "grpo.beta",
+                          "seed"}) {
     std::string pointer = fmt::format("/{}", key);
     std::ranges::replace(pointer, '.', '/');
     if (!config.contains(Json::json_pointer(pointer))) continue;
@@ -100,12 +122,22 @@ std::string settings_section(const RunFacts& facts, const RunRecord& record) {
 std::string results_section(const RunRecord& record) {
   const StepMetrics& last = record.steps.back();
   std::string text = "\n## Results\n\n";
-  if (last.tokens > 0) text += fmt::format("The loss of the last step was {:.4f}. ", last.loss);
-  if (!record.initial_eval_loss || !last.eval_loss) return text + "No data was held out.\n";
-  const std::optional<BestStep> kept = record.keeps_best ? best_step(record.steps) : std::nullopt;
-  return text + fmt::format("The held-out loss went from {:.4f} to {:.4f}{}.\n", *record.initial_eval_loss,
-                            kept ? kept->loss : *last.eval_loss,
-                            kept ? fmt::format(" at step {}, whose weights these are", kept->step) : "");
+  if (last.measures.contains("length")) {
+    text += fmt::format("The reward of the last step was {:.4f}. ", last.measures.at("reward"));
+  } else if (last.tokens > 0) {
+    text += fmt::format("The loss of the last step was {:.4f}. ", last.loss);
+  }
+  const std::optional<BestStep> best = best_step(record.steps);
+  const StepMetrics& kept = record.keeps_best && best ? record.steps[best->step - 1] : last;
+  const std::optional<HeldOutScore> before = held_out_score(record.initial);
+  const std::optional<HeldOutScore> after = held_out_score(kept);
+  if (!before || !after) return text + "No data was held out.\n";
+  const std::optional<double> accuracy = find_measure(kept.measures, "eval_accuracy");
+  return text +
+         fmt::format(
+             "The held-out {} went from {:.4f} to {:.4f}{}.{}\n", after->name(), before->value, after->value,
+             record.keeps_best ? fmt::format(" at step {}, whose weights these are", kept.step) : "",
+             accuracy ? fmt::format(" The chosen answer gained more in {:.1f}% of those pairs.", 100 * *accuracy) : "");
 }
 
 std::string usage_section(const RunFacts& facts) {

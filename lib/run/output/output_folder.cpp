@@ -8,6 +8,7 @@
 #include "checkpoint/checkpoint_folder.hpp"
 #include "checkpoint/own_files.hpp"
 #include "core/log.hpp"
+#include "run/objectives/reference_scores.hpp"
 #include "run/output/model_card.hpp"
 
 namespace finetune {
@@ -144,6 +145,7 @@ void OutputFolder::clear_run() const {
     if (is_unedited_card(result / kCardFile)) fs::remove(result / kCardFile);
     fs::remove(result, not_empty);
   }
+  remove_reference_scores(path_ / kReferenceFile);
   for (const char* name : {kMetricsFile, kSummaryFile}) fs::remove(path_ / name);
 }
 

@@ -17,14 +17,13 @@ RunRecord new_record(const RunFacts& facts, int64_t device_budget, const std::ve
                    .config = dump_json(parse_json(job.config.resolved, "config"), 2),
                    .name = job.config.output.filename(),
                    .keeps_best = job.config.training.keeps_best};
-  record.facts = {
-      {"Devices", describe_devices(facts.device, narrow<int>(facts.placement.ranks))},
-      {"Precision", std::string(name_of(facts.placement.precision))},
-      {"Parameters", format_count(count_elements(job.model.shapes))},
-      {"Trained", format_count(count_elements(job.model.trained_shapes()))},
-      {"Data", format_count(facts.corpus.rows().tokens(), "token")},
-      {"Batch", fmt::format("{} x {} tokens", job.config.training.batch_size, job.read_options.sequence_length)},
-      {"Layout", describe_layout(layout, job.spec)}};
+  record.facts = {{"Devices", describe_devices(facts.device, narrow<int>(facts.placement.ranks))},
+                  {"Precision", std::string(name_of(facts.placement.precision))},
+                  {"Parameters", format_count(count_elements(job.model.shapes))},
+                  {"Trained", format_count(count_elements(job.model.trained_shapes()))},
+                  {"Data", format_count(facts.corpus.rows().tokens(), "token")},
+                  {"Batch", describe_batch(facts.workload)},
+                  {"Layout", describe_layout(layout, job.spec)}};
   for (const auto& [use, bytes] : device_breakdown(facts.plan)) record.memory.emplace_back(use, bytes);
   for (const std::string& prompt : prompts) record.samples.push_back({prompt});
   return record;
@@ -49,11 +48,15 @@ Json summary_json(const RunFacts& facts, const RunRecord& record, const Checksum
                {"seconds", totals.seconds},
                {"tokens_per_second", totals.per_second(totals.targets)},
                {"all_tokens_per_second", totals.per_second(totals.all_tokens)}};
-  if (record.initial_eval_loss) summary["initial_eval_loss"] = *record.initial_eval_loss;
+  if (record.initial.loss) summary["initial_eval_loss"] = *record.initial.loss;
+  for (const auto& [name, value] : record.initial.measures) summary["initial_" + name] = value;
   if (const auto loss = record.steps.back().eval_loss) summary["eval_loss"] = *loss;
+  for (const auto& [name, value] : record.steps.back().measures) {
+    if (name.starts_with(kHeldOutPrefix)) summary[name] = value;
+  }
   if (const std::optional<BestStep> best = best_step(record.steps)) {
     summary["best_step"] = best->step;
-    summary["best_eval_loss"] = best->loss;
+    summary[fmt::format("best_eval_{}", best->score.name())] = best->score.value;
   }
   for (const Sample& sample : record.samples) {
     summary["samples"].push_back(

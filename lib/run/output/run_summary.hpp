@@ -20,6 +20,7 @@ struct FinishedRun {
 struct RunFacts {
   const Job& job;
   const Corpus& corpus;
+  const Workload& workload;
   const Plan& plan;
   const DeviceInfo& device;
   Placement placement;

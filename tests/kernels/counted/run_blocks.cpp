@@ -25,10 +25,9 @@ void run_blocks(const std::vector<std::string>& words) {
 
   const std::unique_ptr<Backend> device = cuda_module().open(0);
   SoloCommunicator alone;
-  const SftObjective objective;
   const DType precision = device->info().compute_capability >= 80 ? DType::bf16 : DType::f16;
-  Trainer trainer(*device, alone, {&model, &objective, precision, OptimizerKind::adamw, tokens, 1},
-                  {.slice_tokens = tokens}, {4 * kGiB, 0});
+  Trainer trainer(*device, alone, {&model, {}, precision, OptimizerKind::adamw, tokens, 1}, {.slice_tokens = tokens},
+                  {4 * kGiB, 0});
   const std::vector<TokenId> ids(static_cast<size_t>(tokens));
   TokenBatch batch;
   batch.add_row(ids, ids, 0);
