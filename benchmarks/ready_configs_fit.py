@@ -8,6 +8,7 @@ and 17 GB of disk.
 import contextlib
 import json
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from measured_runs import GIB, ROOT, argument_parser, measure, random_rows
+from workloads import ALTERNATING_REWARD, write_tokenizer
 
 STEPS = 2
 
@@ -24,8 +26,9 @@ class Case(NamedTuple):
     config: str
     shape: str  # a folder in tests/fixtures/full-size
     gpus: str
-    tokens: int
+    tokens: int  # of a text
     host_gib: int = 28
+    answer_tokens: int = 0  # the targets of a text, for DPO and GRPO
 
 
 CASES = [
@@ -41,6 +44,8 @@ CASES = [
     Case("llama3-8b-lora-2xt4", "llama3-8b", "2xT4", 2048),
     Case("qwen3.5-9b-lora-2xt4", "qwen3.5-9b", "2xT4", 2048),
     Case("qwen2.5-1.5b-2xt4", "qwen2.5-1.5b", "2xT4", 2048),
+    Case("llama3.1-8b-qlora-dpo-1xt4", "llama3.1-8b", "1xT4", 2048, answer_tokens=1536),
+    Case("qwen3-4b-lora-grpo-1xt4", "qwen3-4b", "1xT4", 1536, answer_tokens=1024),
 ]
 
 
@@ -67,14 +72,25 @@ def peak_of(command: list[str]) -> int:
     return peak
 
 
+def inputs_for(case: Case, folder: Path) -> dict[str, object]:
+    rows, model = folder / "rows.jsonl", ROOT / "tests/fixtures/full-size" / case.shape
+    if case.answer_tokens == 0:
+        random_rows(rows, 2**17 // case.tokens, case.tokens, vocabulary=1000)
+        return {"model": model, "data.train": rows}
+    write_tokenizer(model := shutil.copytree(model, folder / "model"))
+    row = {"prompt": "p" * (case.tokens - case.answer_tokens)}
+    if "dpo" in case.config:
+        # The end token makes up the length.
+        row |= {"chosen": "c" * (case.answer_tokens - 1), "rejected": "r" * (case.answer_tokens - 1)}
+    rows.write_text(16 * (json.dumps(row) + "\n"))
+    reward = {"grpo.reward": json.dumps(ALTERNATING_REWARD)} if "grpo" in case.config else {}
+    return {"model": model, "data.train": rows, **reward}
+
+
 def confirm(finetune: Path, case: Case, folder: Path) -> bool:
-    rows = folder / "rows.jsonl"
-    random_rows(rows, 2**17 // case.tokens, case.tokens, vocabulary=1000)
-    changes = {
-        "model": ROOT / "tests/fixtures/full-size" / case.shape,
+    changes = inputs_for(case, folder) | {
         "init": "random",
         "output": folder / "output",
-        "data.train": rows,
         "data.eval_fraction": 0,
         "training.epochs": "null",
         "training.steps": STEPS,
@@ -100,9 +116,8 @@ def confirm(finetune: Path, case: Case, folder: Path) -> bool:
     print(f"{case.config} on {case.gpus}: {steps[0]['tokens']} targets a step, {late} late allocations")
     print(f"  card: planned {plan['device_bytes'] / GIB:.2f} GiB, peak {peak / GIB:.2f}")
     print(f"  host: planned {plan['host_bytes'] / GIB:.2f} GiB, pinned {pinned / GIB:.2f} and {own / GIB:.2f} more")
-    ran_in_full = (
-        len(cards) == int(case.gpus[0]) and len(steps) == STEPS and steps[0]["tokens"] % (case.tokens - 1) == 0
-    )
+    targets = case.answer_tokens or case.tokens - 1
+    ran_in_full = len(cards) == int(case.gpus[0]) and len(steps) == STEPS and steps[0]["tokens"] % targets == 0
     return bool(ran_in_full and peak <= plan["device_bytes"] and pinned + own <= plan["host_bytes"] and late == 0)
 
 

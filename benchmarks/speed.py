@@ -7,6 +7,10 @@ On the CPU:
   lora         SmolLM2-135M, LoRA on 8 chat rows of mixed length, against PEFT with padding
   decode       GPT-2 124M, 128 new tokens, against transformers
   decode16     SmolLM2-135M from 16-bit weights, against llama.cpp at f16
+  dpo          SmolLM2-135M, LoRA on 4 pairs, against TRL, and against our supervised step on the same tokens
+  dpo-full     the same for every weight
+  grpo         SmolLM2-135M, LoRA on 2 x 8 answers of 64 tokens, against TRL
+  dpo-bf16 and grpo-bf16 are the same in bf16; only on a processor with bf16 instructions
 
 With --device cuda, decode and these, against PyTorch eager and torch.compile:
   gpt2         GPT-2 124M, every weight, 32 x 1,024 tokens
@@ -54,8 +58,8 @@ class CannotRun(Exception):
     """A side has no way to run a case, such as for want of memory."""
 
 
-def pytorch(*arguments: str | Path) -> tuple[dict[str, Any], int]:
-    finished = measure([sys.executable, Path(__file__).parent / "rivals/pytorch_side.py", *arguments], quiet=True)
+def pytorch(*arguments: str | Path, side: str = "pytorch_side.py") -> tuple[dict[str, Any], int]:
+    finished = measure([sys.executable, Path(__file__).parent / "rivals" / side, *arguments], quiet=True)
     report: dict[str, Any] = json.loads(finished.stdout.splitlines()[-1])
     if "cannot" in report:
         raise CannotRun(report["cannot"])
@@ -140,21 +144,61 @@ def narrow_decoding_sides(options: argparse.Namespace, folder: Path) -> Sides:
     return {"finetune": partial(our_decoding, options, model), "llama.cpp": theirs}
 
 
-def bf16_sides(options: argparse.Namespace, folder: Path) -> Sides:
+def objective_sides(
+    make: Callable[[Path, Path, int], dict[str, Any]],
+    settings: dict[str, Any],
+    options: argparse.Namespace,
+    folder: Path,
+) -> Sides:
+    shape = workloads.SMOLLM2 | ({"num_hidden_layers": 1} if options.small else {})
+    model, output = workloads.random_model(options.finetune, folder, shape), folder / "run"
+    config = make(model, folder, 1 + (options.steps or 3)) | {"precision": "fp32"} | settings
+
+    def ours(chosen: dict[str, Any]) -> Turn:
+        run = train(options.finetune, chosen, output, quiet=True)
+        shutil.rmtree(output)
+        return Turn(rate(run.metrics[1:]), run.peak_resident_bytes)
+
+    def theirs() -> Turn:
+        report, peak = pytorch(write_config(config, output), side="trl_side.py")
+        return Turn(rate(report["steps"][1:]), peak, report["about"])
+
+    if "dpo" not in config:
+        return {"finetune": partial(ours, config), "TRL": theirs}
+    pairs = measure([options.finetune, "data", "--json", "--config", write_config(config, output)], quiet=True).stdout
+    texts = folder / "texts.jsonl"
+    texts.write_text(
+        "".join(json.dumps(text) + "\n" for pair in pairs.splitlines() for text in json.loads(pair).values())
+    )
+    supervised = config | {"dpo": None, "data": config["data"] | {"train": texts, "packing": False}}
+    supervised["training"] = config["training"] | {"batch_size": 2 * config["training"]["batch_size"]}
+    return {"finetune": partial(ours, config), "our SFT": partial(ours, supervised), "TRL": theirs}
+
+
+Case = Callable[[argparse.Namespace, Path], Sides]
+
+
+def if_native_bf16(case: Case, options: argparse.Namespace, folder: Path) -> Sides:
     if not options.small and "_bf16" not in Path("/proc/cpuinfo").read_text():
         print("skipped: this processor has neither AVX512-BF16 nor AMX")
         return {}
-    return training_sides(workloads.FullRows(workloads.GPT2, 4, 256, {"precision": "bf16"}), options, folder)
+    return case(options, folder)
 
 
-Cases = dict[str, Callable[[argparse.Namespace, Path], Sides]]
+BF16, LORA = {"precision": "bf16"}, {"lora": workloads.LORA}
+Cases = dict[str, Case]
 CPU_CASES: Cases = {
     "train": partial(training_sides, workloads.FullRows(workloads.GPT2, 4, 256)),
-    "train-bf16": bf16_sides,
+    "train-bf16": partial(if_native_bf16, partial(training_sides, workloads.FullRows(workloads.GPT2, 4, 256, BF16))),
     "qwen3.5": partial(training_sides, workloads.FullRows(workloads.QWEN3_5, 2, 512)),
     "lora": partial(training_sides, workloads.lora_on_chats),
     "decode": decoding_sides,
     "decode16": narrow_decoding_sides,
+    "dpo": partial(objective_sides, workloads.dpo_on_pairs, LORA),
+    "dpo-full": partial(objective_sides, workloads.dpo_on_pairs, {}),
+    "dpo-bf16": partial(if_native_bf16, partial(objective_sides, workloads.dpo_on_pairs, LORA | BF16)),
+    "grpo": partial(objective_sides, workloads.grpo_on_prompts, LORA),
+    "grpo-bf16": partial(if_native_bf16, partial(objective_sides, workloads.grpo_on_prompts, LORA | BF16)),
 }
 CARD_CASES: Cases = {name: partial(training_sides, case) for name, case in workloads.CARD_CASES.items()}
 CASES = CPU_CASES | CARD_CASES

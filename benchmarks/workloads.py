@@ -10,6 +10,8 @@ from typing import Any
 from measured_runs import random_rows, train
 
 NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+# With it, no answer can be skipped for having no advantage.
+ALTERNATING_REWARD = {"command": "n=0; while read -r _; do echo $((n % 2)); n=$((n + 1)); done"}
 GPT2 = {"model_type": "gpt2", "n_layer": 12, "n_embd": 768, "n_head": 12, "vocab_size": 50257} | NO_DROPOUT
 SMOLLM2 = {
     "model_type": "llama",
@@ -134,12 +136,46 @@ def lora_on_chats(folder: Path, device: str, steps: int) -> dict[str, Any]:
     return config | {"data": data | {"sequence_length": 512}, "lora": LORA}
 
 
-def random_model(finetune: Path, folder: Path, shape: dict[str, Any]) -> Path:
-    """A whole model folder, with a tokenizer that knows little more than the 256 bytes."""
+def on_letters(model: Path, folder: Path, steps: int, rows: list[dict[str, str]]) -> dict[str, Any]:
+    """A run of `random_model` that takes all the rows, in order."""
+    (folder / "letters.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    data = {"train": folder / "letters.jsonl", "shuffle": False, "eval_fraction": 0}
+    training = {"steps": steps, "batch_size": len(rows) // steps, "sample_prompts": []}
+    return {"model": model, "device": "cpu", "threads": THREADS, "data": data, "training": training}
+
+
+def letters(draw: random.Random, mean: float) -> str:
+    """Each is a token of `random_model`. Their number is log-normal, as in chat data."""
+    return "".join(draw.choices("cdefghijklmnopqrstuvwxyz", k=min(2 + int(draw.lognormvariate(mean, 0.5)), 192)))
+
+
+def dpo_on_pairs(model: Path, folder: Path, steps: int) -> dict[str, Any]:
+    draw = random.Random(0)
+    means = {"prompt": 3.5, "chosen": 4.3, "rejected": 4.3}
+    rows = [{name: letters(draw, mean) for name, mean in means.items()} for _ in range(steps * 4)]
+    config = on_letters(model, folder, steps, rows)
+    # Every side takes a step in one micro-batch.
+    return config | {"dpo": {}, "training": config["training"] | {"micro_batch_size": 8}}
+
+
+def grpo_on_prompts(model: Path, folder: Path, steps: int) -> dict[str, Any]:
+    draw = random.Random(0)
+    config = on_letters(model, folder, steps, [{"prompt": letters(draw, 3.5)} for _ in range(steps * 2)])
+    return config | {"grpo": {"reward": ALTERNATING_REWARD, "generations": 8, "max_new_tokens": 64}}
+
+
+def write_tokenizer(folder: Path) -> None:
+    """It knows little more than the 256 bytes."""
     printable = [chr(code) for code in [*range(33, 127), *range(161, 173), *range(174, 324)]]
-    (folder / "vocab.json").write_text(json.dumps({byte: index for index, byte in enumerate([*printable, "ab"])}))
+    tokens = [*printable, "ab", "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({token: index for index, token in enumerate(tokens)}))
     (folder / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "GPT2Tokenizer"}))
     (folder / "merges.txt").write_text("a b\n")
+
+
+def random_model(finetune: Path, folder: Path, shape: dict[str, Any]) -> Path:
+    """A whole model folder."""
+    write_tokenizer(folder)
     config = run_config(folder, shape, "cpu", steps=1, batch=1) | {"data": random_rows(folder / "rows.jsonl", 1, 2, 9)}
     train(finetune, config, folder / "made", quiet=True)
     return folder / "made/model"

@@ -42,6 +42,16 @@ def test_a_stored_checkpoint_resumes(program, tmp_path, name):
     assert_ends_as_it_did(run)
 
 
+@pytest.mark.parametrize("name", ["llama-dpo", "llama-grpo"])
+def test_a_stored_run_of_another_objective_resumes_with_its_reference_scores(finetune, tmp_path, name):
+    run = stored(name, tmp_path)
+    stderr = finetune.run("--config", run.config).stderr
+    assert "after step 3 of" in stderr and "Scoring the pairs" not in stderr
+    for line, unbroken in zip(run.metrics, read_rows(run.config.with_name("unbroken-metrics.jsonl")), strict=True):
+        # Margins and GRPO's losses pass through zero.
+        assert line | {"seconds": 0} == pytest.approx(unbroken | {"seconds": 0}, rel=1e-4, abs=1e-6)
+
+
 def test_a_setting_that_is_newer_than_the_checkpoint_is_no_change(finetune, tmp_path):
     run = stored("llama-adamw", tmp_path)
     [folder] = checkpoints_of(run)

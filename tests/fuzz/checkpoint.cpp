@@ -11,8 +11,8 @@
 namespace finetune::fuzz {
 namespace {
 
-std::string stored(const std::string& name) {
-  return read_file(fixture("checkpoint-format-1/gpt2-adamw8bit/output/checkpoints/step-00000003/" + name));
+std::string stored(const std::string& name, const std::string& run = "gpt2-adamw8bit") {
+  return read_file(fixture("checkpoint-format-1/" + run + "/output/checkpoints/step-00000003/" + name));
 }
 
 void read_state(const CheckpointReader& reader, const Job& job) {
@@ -29,7 +29,10 @@ void read_state(const CheckpointReader& reader, const Job& job) {
 }  // namespace
 
 std::vector<std::string> seeds() {
-  return {stored(kRecordFile), join_parts({stored(kRecordFile), stored(kMetricsFile)}),
+  return {stored(kRecordFile),
+          join_parts({stored(kRecordFile, "llama-grpo"), stored(kMetricsFile, "llama-grpo")}),
+          join_parts({stored(kRecordFile), stored(kMetricsFile, "llama-dpo")}),
+          join_parts({stored(kRecordFile), stored(kMetricsFile)}),
           join_parts({stored(kRecordFile), stored(kMetricsFile), stored(kOptimizerFile)}),
           join_parts({stored(kRecordFile), stored(kMetricsFile), stored(kOptimizerFile), stored(kChecksumsFile)})};
 }
@@ -60,7 +63,8 @@ void read(std::string_view input) {
   render_report({.total_steps = record.total_steps,
                  .initial = record.initial,
                  .steps = reader.steps(),
-                 .samples = record.samples});
+                 .samples = record.samples,
+                 .recent_answers = record.recent_answers});
 }
 
 }  // namespace finetune::fuzz

@@ -14,6 +14,7 @@ constexpr size_t kChoices = 4;
 constexpr std::array kNames = {"a.txt", "a.jsonl", "a.json", "a.csv", "a.tsv", "a.dialog"};
 constexpr std::array kTokenizers = {"tokenizers/llama3", "tokenizers/llama2", "tokenizers/qwen2", "ctrl"};
 constexpr std::array kEncodings = {"", "windows-1252", "UTF-16LE", "SHIFT_JIS"};
+constexpr std::array kForms = {RowForm::examples, RowForm::pairs, RowForm::prompts};
 constexpr int64_t kVocabulary = 2000;
 
 struct Model {
@@ -31,7 +32,13 @@ std::string gzipped(std::string_view text) {
 }
 
 void check(Row row, const ReadOptions& options) {
-  expect(row.size() <= options.sequence_length && row.labels.size() == row.ids.size(), "a row fits, with its labels");
+  for (const Row& text : row.texts()) {
+    expect(text.size() <= options.sequence_length && text.labels.size() == text.ids.size(),
+           "a text fits, with its labels");
+    expect(options.form != RowForm::pairs || (row.second > 0 && text.targets() > 0), "a pair has two answers");
+  }
+  expect(options.form != RowForm::prompts || (row.size() > 0 && row.size() < options.sequence_length),
+         "a prompt leaves room");
   for (const TokenId id : row.ids) expect(id >= 0 && id < kVocabulary, "ids lie in the vocabulary");
   for (const TokenId label : row.labels) {
     expect(label == kIgnoredLabel || (label >= 0 && label < kVocabulary), "labels lie in the vocabulary");
@@ -70,11 +77,23 @@ std::vector<std::string> seeds() {
       {5, "Hi\nYes?\nSo\nNo\n===\nOne\nTwo\n"},
       {0, "text,id\none,1\ntwo,2\n"},
   };
+  const std::vector<std::pair<char, std::string>> pairs = {
+      {1,
+       R"({"prompt": "Sky is", "chosen": " blue", "rejected": 4})" + "\n"s + R"({"chosen": "a é", "rejected": "a è"})"},
+      {1, R"({"chosen": [{"role": "user", "content": "A"}, {"role": "assistant", "content": "B"}], "messages": [],)"
+          R"("rejected": [{"role": "user", "content": "A"}, {"role": "assistant", "content": "C"}]})"},
+      {1, R"({"conversations": [{"from": "human", "value": "A"}], "chosen": {"from": "gpt", "value": "B"},)"
+          R"("rejected": "{'from': 'gpt', 'value': 'C'}", "tools": "[]"})"},
+      {3, "system,question,chosen,rejected,history\nS,A,B,C,\"[['D', 'E']]\"\n"},
+  };
   std::vector<std::string> inputs;
+  for (const auto& [name, contents] : pairs)
+    inputs.push_back(std::string{name, 2 + kTokenizers.size(), 127, 0} + contents);
   for (const auto& [name, contents] : files) {
     for (char tokenizer = 0; tokenizer < char{kTokenizers.size()}; ++tokenizer) {
       inputs.push_back(std::string{name, tokenizer, 127, 0} + contents);
     }
+    inputs.push_back(std::string{name, 2 + 2 * kTokenizers.size(), 127, 0} + contents);
   }
   return inputs;
 }
@@ -85,11 +104,13 @@ void read(std::string_view input) {
   static std::array<std::optional<Model>, kTokenizers.size()> models;
   std::optional<Model>& model = models[choice(1) % models.size()];
   if (!model) model.emplace(kTokenizers[choice(1) % models.size()]);
+  const RowForm form = kForms[choice(1) / models.size() % kForms.size()];
   const ReadOptions options{.sequence_length = static_cast<int64_t>(2 + choice(2)),
                             .encoding = kEncodings[choice(3) % kEncodings.size()],
                             .overlong = static_cast<Overlong>(choice(3) / kEncodings.size() % 3),
-                            .train_on_all = choice(3) >= 128,
-                            .threads = 1};
+                            .train_on_all = choice(3) >= 128 && form == RowForm::examples,
+                            .threads = 1,
+                            .form = form};
   const fs::path path = put(kNames[choice(0) % kNames.size()], input.substr(kChoices));
   tokenize_files({DataSource{.paths = {path}}}, options, model->tokens,
                  [&](Row row, RowOrigin) { check(row, options); });

@@ -120,9 +120,9 @@ def test_earlier_turns_stay_in_the_prompt(finetune, roomy, tmp_path):
 
 @pytest.mark.parametrize("saved", [b"Hi\nNo", b"\xef\xbb\xbfHi\r\n\r\nNo\r\n", "Hi\r\nNo\r\n".encode("utf-16")])
 def test_lines_may_be_messages_and_are_read_as_people_save_them(finetune, roomy, tmp_path, saved):
-    (tmp_path / "lines.txt").write_bytes(saved)
+    (tmp_path / "LINES.TXT").write_bytes(saved)
     alone = [generate(finetune, roomy, "--chat", prompt=line, tokens=6) for line in ("Hi", "No")]
-    assert ids_of(answers(finetune, roomy, tmp_path / "lines.txt", "--chat")) == ids_of(alone)
+    assert ids_of(answers(finetune, roomy, tmp_path / "LINES.TXT", "--chat")) == ids_of(alone)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from harness import case
-from objectives import LETTERS, answer_ids, dpo_settings, grpo_settings, judged_answers, write_letter_adapter
+from objectives import answer_ids, dpo_settings, grpo_settings, judged_answers, write_letter_adapter
 from runs import TOLERANCE
-from tiny_models import read_rows
+from tiny_models import LETTERS, read_rows
 
 pytestmark = pytest.mark.full
 FP16 = {"precision": "fp16"}

@@ -1,17 +1,15 @@
 """Rows, models and runs for DPO and GRPO."""
 
-import json
 import random
 import sys
 
 from runs import merged
 from tiny_adapters import ADAPTERS, write_adapter
-from tiny_models import FAMILIES, read_rows, write_model, write_rows
+from tiny_models import FAMILIES, LETTERS, read_rows, write_letter_model, write_rows
 
 STEPS = 6
 PAIRS_IN_STEP = 5
 PROMPTS_IN_STEP, GENERATIONS, NEW_TOKENS = 2, 4, 9
-LETTERS = "abcdefghij"
 END = len(LETTERS)
 # It logs what it is given, and gives some groups equal rewards.
 JUDGE = """
@@ -50,16 +48,6 @@ def dpo_settings(folder, chats=False, **changes):
     return merged({"name": "llama", "data": data, "dpo": {"beta": 0.2}, "training": training}, changes)
 
 
-def write_letter_model(folder, family="llama"):
-    """Each token but the end is one letter, so an answer's text gives its ids."""
-    write_model(folder, FAMILIES[family] | {"vocab_size": END + 1, "bos_token_id": END, "eos_token_id": END})
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokenizer["added_tokens"] = [tokenizer["added_tokens"][0] | {"id": END}]
-    tokenizer["model"] |= {"vocab": {letter: index for index, letter in enumerate(LETTERS)}, "merges": []}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    return folder
-
-
 def write_letter_adapter(folder, model):
     write_adapter(folder, model, ADAPTERS["llama-lora"][1])
     return folder
@@ -79,7 +67,7 @@ def grpo_settings(folder, family="llama", **changes):
     rows = write_rows(folder / "prompts.jsonl", draw_prompts(STEPS * PROMPTS_IN_STEP, 1))
     reward = {"command": [sys.executable, str(folder / "judge.py")]}
     settings = {
-        "model": write_letter_model(folder / family, family),
+        "model": write_letter_model(folder / family, FAMILIES[family]),
         "data": {"train": rows, "eval_fraction": 0},
         "grpo": {"reward": reward, "generations": GENERATIONS, "max_new_tokens": NEW_TOKENS},
         "training": {"steps": STEPS, "batch_size": PROMPTS_IN_STEP, "sample_prompts": []},

@@ -36,16 +36,21 @@ std::string line_for_command(const PromptSource& row, const std::string& complet
 }
 
 double read_reward_number(const std::string& line) {
-  std::string_view text = without_blanks(line);
-  if (text.starts_with('+')) text.remove_prefix(1);
-  double value = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (failure == std::errc() && end == text.data() + text.size() && std::abs(value) <= kMaxReward) return value;
+  if (const std::optional<double> value = parse_reward(line)) return *value;
   throw RunError("printed {:.80}, which is not a number; have it print one such as 0 or 0.5, and other text to stderr",
                  fmt::format("{:?}", line));
 }
 
 }  // namespace
+
+std::optional<double> parse_reward(std::string_view line) {
+  std::string_view text = without_blanks(line);
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_number = failure == std::errc() && end == text.data() + text.size() && std::abs(value) <= kMaxReward;
+  return is_number ? std::optional(value) : std::nullopt;
+}
 
 Rewards::Rewards(const GrpoConfig& config) {
   for (const RewardConfig& one : config.rewards) {

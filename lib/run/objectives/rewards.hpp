@@ -15,6 +15,9 @@ class RewardFailed : public RunError {
   using RunError::RunError;
 };
 
+// The number that is all of a line from a command, apart from blanks.
+std::optional<double> parse_reward(std::string_view line);
+
 class Rewards {
  public:
   // Starts the commands. `config` must outlive this.
