@@ -1,10 +1,15 @@
 """Writes the rows of the DPO and GRPO examples. The wording is model-written. No held-out prompt is trained on.
 
-usage: python configs/preferences/make_rows.py
+A rejected answer is what the model says before training. DPO changes little if it rejects what the model would never say.
+
+usage: python configs/preferences/make_rows.py build/finetune
 """
 
 import json
 import random
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +35,22 @@ WORDS = (
     "game gift hill ice library monkey nurse painter picture pizza plane pond puppy rose sheep singer sky song story "
     "summer tomato truck turtle wave zebra"
 )
-WORDY = [
-    "To find the answer, we need to think it through. {fact}.",
-    "That is a classic question. {fact}.",
-    "{fact}. This is because of the way in which it is defined.",
-    "{fact}. It is a simple fact that is useful in many situations.",
-    "{fact}, which is an important thing to know.",
-    "Great question! {fact}!",
-    "{fact}!",
-]
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def turn(role: str, content: str) -> list[dict[str, str]]:
     return [{"role": role, "content": content}]
 
 
-def draw_pairs(draw: random.Random) -> list[dict[str, Any]]:
+def own_answers(finetune: str, questions: list[str]) -> list[str]:
+    flags = ["--model", MODEL, "--chat", "--temperature", "0", "--max-new-tokens", "40"]
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*questions, sep="\n", file=file, flush=True)
+        lines = subprocess.check_output([finetune, "generate", "--input", file.name, *flags], text=True)
+    return [json.loads(line)["text"].strip() for line in lines.splitlines()]
+
+
+def draw_pairs(draw: random.Random, finetune: str) -> list[dict[str, Any]]:
     facts = []
     for kind, entries in (("capital", CAPITALS), ("opposite", OPPOSITES)):
         for subject, value in (entry.split(":") for entry in entries.split()):
@@ -54,13 +59,11 @@ def draw_pairs(draw: random.Random) -> list[dict[str, Any]]:
         facts.append((f"What is {a} plus {b}?", f"The sum of {a} and {b} is {a + b}"))
         facts.append((f"What is {a} times {b}?", f"The product of {a} and {b} is {a * b}"))
     draw.shuffle(facts)
+    answers = own_answers(finetune, [question for question, _ in facts])
     return [
-        {
-            "prompt": turn("user", question),
-            "chosen": turn("assistant", f"{fact}."),
-            "rejected": turn("assistant", draw.choice(WORDY).format(fact=fact)),
-        }
-        for question, fact in facts
+        {"prompt": turn("user", question), "chosen": turn("assistant", f"{fact}."), "rejected": turn("assistant", own)}
+        for (question, fact), own in zip(facts, answers, strict=True)
+        if own != f"{fact}."
     ]
 
 
@@ -76,5 +79,5 @@ def write(name: str, rows: list[dict[str, Any]], held_out: int) -> None:
 
 
 if __name__ == "__main__":
-    write("pairs", draw_pairs(random.Random(1)), 40)
+    write("pairs", draw_pairs(random.Random(1), sys.argv[1]), 30)
     write("words", draw_prompts(random.Random(2)), 32)

@@ -253,6 +253,10 @@ def test_exact_needs_an_answer_and_a_prompt_needs_room(show):
     assert "rows.jsonl:2" in show(*rows, sequence_length=6, overlong="error", status=2).stderr
 
 
+def test_a_row_with_no_prompt_is_refused_by_its_own_fields(show):
+    assert 'has ["ask", "answer"], but the grpo section needs' in show({"ask": "A", "answer": "1"}, status=2).stderr
+
+
 def test_an_answer_ends_with_the_sequence(finetune, train, tmp_path):
     run = train(finetune, **grpo_settings(tmp_path, data={"sequence_length": 15}))
     assert max(len(row["prompt"] + row["completion"]) for row in judged_answers(run)) == 15

@@ -120,6 +120,7 @@ def test_both_answers_are_shown(show):
         ({"prompt": "A", "completion": "B"}, 'needs "chosen" and "rejected"'),
         ({"prompt": "A", "chosen": "B", "rejected": None}, 'needs "chosen" and "rejected"'),
         ({"prompt": "A", "chosen": [], "rejected": "B"}, 'needs "chosen" and "rejected"'),
+        ({"prompt": "", "chosen": "B", "rejected": "C"}, 'has no "prompt"'),
         ({"ask": "A", "chosen": "B", "rejected": "C"}, 'has no "prompt"'),
         ({"chosen": [GOOD], "rejected": [BAD]}, 'a "prompt"'),
         ({"chosen": [USER, GOOD], "rejected": [USER | {"content": "Z"}, BAD]}, "the same prompt"),

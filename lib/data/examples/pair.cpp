@@ -76,6 +76,7 @@ std::array<Json, 2> split_pair(const Json& row, const std::string& place) {
   const std::string_view name =
       fields.spelling({"prompt", "conversations", "instruction", "question", "problem", "query", "messages", "input"});
   Json prompt = take_turns(fields, name);
+  if (is_vacant(prompt)) prompt = nullptr;
   const bool is_question = prompt.is_string() && name != "prompt";
   std::array<const char*, 2> names{"prompt", "completion"};
   if (holds_prompt(answers[0]) && holds_prompt(answers[1])) {
@@ -87,8 +88,7 @@ std::array<Json, 2> split_pair(const Json& row, const std::string& place) {
     prompt = take_shared_text(answers, place);
   } else if (is_question && answers[0].is_string() && answers[1].is_string()) {
     names = {"instruction", "output"};
-  } else if (prompt.is_array() && !prompt.empty() && !answers[0].empty() && name == "messages" &&
-             is_assistants_turn(prompt.back()) && answers[0].is_array() && prompt.back() == answers[0].back()) {
+  } else if (prompt.is_array() && answers[0].is_array() && prompt.back() == answers[0].back()) {
     prompt.erase(prompt.size() - 1);
   }
 

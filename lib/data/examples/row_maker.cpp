@@ -9,6 +9,7 @@
 #include "data/examples/question.hpp"
 #include "data/examples/unprinted_fields.hpp"
 #include "data/prompt_source.hpp"
+#include "data/readers/columns.hpp"
 
 namespace finetune {
 namespace {
@@ -349,7 +350,12 @@ MadeRows RowMaker::make_pair(const Json& fields, const std::string& place, Findi
 MadeRows RowMaker::make_prompt(Json fields, const Json& own_fields, const std::string& place, Findings& findings) {
   const std::string beside = take_answer_field(fields);
   Draft draft(*this, fields, place, findings);
-  MadeRows made = draft.finish();
+  MadeRows made;
+  try {
+    made = draft.finish();
+  } catch (const UnknownFields&) {
+    refuse_as_prompt(place + ": the row", own_fields);
+  }
   OwnedRow& row = made.rows.front();
   row.ids.resize(row.ids.size() - static_cast<size_t>(row.view().targets()));
   if (std::ssize(row.ids) >= options_.sequence_length) {

@@ -144,6 +144,12 @@ void refuse_as_pair(const std::string& subject, const Json& row) {
                    subject, shown_fields(row));
 }
 
+void refuse_as_prompt(const std::string& subject, const Json& row) {
+  throw InputError(R"({} has {}, but the grpo section needs "prompt", "messages", "question" or "instruction"; name )"
+                   "its column in data.columns",
+                   subject, shown_fields(row));
+}
+
 ColumnMap::ColumnMap(const ReadOptions& options)
     : columns_(options.columns), text_field_(options.text_field), form_(options.form) {}
 
@@ -180,6 +186,7 @@ void ColumnMap::refuse_header(const std::vector<std::string>& names, const std::
   for (const std::string& name : names) row[name] = "";
   const std::string subject = place + ": the line that should name the columns";
   if (form_ == RowForm::pairs) refuse_as_pair(subject, renamed(row, columns_, place));
+  if (form_ == RowForm::prompts) refuse_as_prompt(subject, renamed(row, columns_, place));
   refuse_fields(subject, renamed(row, columns_, place), text_field_);
 }
 

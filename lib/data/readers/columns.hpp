@@ -17,6 +17,7 @@ struct UnknownFields : InputError {
 // `subject` opens the message, as "a.jsonl:3: the row" does.
 [[noreturn]] void refuse_fields(const std::string& subject, const Json& row, const std::string& text_field);
 [[noreturn]] void refuse_as_pair(const std::string& subject, const Json& row);
+[[noreturn]] void refuse_as_prompt(const std::string& subject, const Json& row);
 
 class ColumnMap {
  public:

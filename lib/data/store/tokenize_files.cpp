@@ -99,7 +99,7 @@ class FileTokenizer {
  private:
   void refuse_plain_text() const {
     const bool pairs = options_.form == RowForm::pairs;
-    if (!pairs && options_.form != RowForm::prompts) return;
+    if ((!pairs && options_.form != RowForm::prompts) || file_->text.peek(1).empty()) return;
     throw InputError("{}: is plain text, but the {} section needs rows with {}; give JSON Lines, CSV or Parquet",
                      file_->text.name(), pairs ? "dpo" : "grpo",
                      pairs ? R"("chosen" and "rejected")" : R"(a "prompt")");
