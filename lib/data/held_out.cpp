@@ -17,24 +17,25 @@ struct HashAndPlace {
   int64_t place;
 };
 
+using Hash = uint64_t RowEntry::*;
+
 // In the order of the places.
-std::vector<HashAndPlace> rows_with_hashes(const Rows& rows, const Order& order, std::vector<uint64_t> hashes) {
+std::vector<HashAndPlace> rows_with_hashes(const Rows& rows, const Order& order, Hash which,
+                                           std::vector<uint64_t> hashes) {
   std::vector<HashAndPlace> found;
   std::sort(hashes.begin(), hashes.end());
   for (int64_t place = 0; place < order.size() && !hashes.empty(); ++place) {
-    const uint64_t hash = rows.entry(order[place]).hash;
+    const uint64_t hash = rows.entry(order[place]).*which;
     if (std::binary_search(hashes.begin(), hashes.end(), hash)) found.push_back({hash, place});
   }
   return found;
 }
 
-}  // namespace
-
-std::vector<int64_t> choose_held_out(const Rows& rows, const Order& order, std::optional<double> fraction) {
+std::vector<int64_t> choose_by(Hash which, const Rows& rows, const Order& order, std::optional<double> fraction) {
   const int64_t count = held_out_count(order.size(), fraction);
   std::vector<uint64_t> candidates;
-  for (int64_t back = 1; back <= count; ++back) candidates.push_back(rows.entry(order[order.size() - back]).hash);
-  std::vector<HashAndPlace> copies = rows_with_hashes(rows, order, candidates);
+  for (int64_t back = 1; back <= count; ++back) candidates.push_back(rows.entry(order[order.size() - back]).*which);
+  std::vector<HashAndPlace> copies = rows_with_hashes(rows, order, which, candidates);
   const auto by_hash = [](const HashAndPlace& a, const HashAndPlace& b) { return a.hash < b.hash; };
   std::stable_sort(copies.begin(), copies.end(), by_hash);
 
@@ -52,11 +53,20 @@ std::vector<int64_t> choose_held_out(const Rows& rows, const Order& order, std::
   return places;
 }
 
+}  // namespace
+
+// The pairs of one prompt often share an answer, so they stay on one side, unless that leaves nothing to hold out.
+std::vector<int64_t> choose_held_out(const Rows& rows, const Order& order, std::optional<double> fraction) {
+  const std::vector<int64_t> places = choose_by(&RowEntry::prompt_hash, rows, order, fraction);
+  return places.empty() ? choose_by(&RowEntry::hash, rows, order, fraction) : places;
+}
+
 std::vector<int64_t> find_copies(const Rows& rows, const Order& order, const Rows& others) {
   std::vector<uint64_t> hashes(static_cast<size_t>(others.size()));
   for (int64_t index = 0; index < others.size(); ++index) hashes[index] = others.entry(index).hash;
   std::vector<int64_t> places;
-  for (const HashAndPlace& copy : rows_with_hashes(rows, order, std::move(hashes))) places.push_back(copy.place);
+  for (const HashAndPlace& copy : rows_with_hashes(rows, order, &RowEntry::hash, std::move(hashes)))
+    places.push_back(copy.place);
   return places;
 }
 

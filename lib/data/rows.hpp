@@ -47,7 +47,8 @@ struct RowEntry {
   uint32_t targets : 30 = 0;  // a prompt counts 1, which stands for the answers to come
   uint32_t has_labels : 1 = 0;
   uint32_t opens_with_context : 1 = 0;
-  uint64_t hash = 0;  // of its ids, to find rows that are given twice
+  uint64_t hash = 0;         // of its ids, to find rows that are given twice
+  uint64_t prompt_hash = 0;  // for a pair, of its prompt, and otherwise the same
   int32_t second = 0;
   int32_t source_bytes = 0;
 };

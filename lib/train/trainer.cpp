@@ -76,7 +76,8 @@ void Trainer::accumulate(const TokenBatch& batch, BackwardOptions options, bool 
   transformer_.add_loss_and_gradient(totals_.slice_cols(0, 1), batch, options);
 }
 
-// The only place where a step makes the host wait. Every rank sees the same sums, so all take the same decisions.
+// The only place where a supervised step makes the host wait. Every rank sees the same sums, so all take the same
+// decisions.
 StepTotals Trainer::collect_totals() {
   StepTotals totals;
   rank_.peers.all_reduce(totals_);

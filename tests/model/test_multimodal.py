@@ -40,6 +40,14 @@ def assert_carries_the_tower(folder, base):
     assert json.loads((folder / "config.json").read_text())["architectures"] == ["Mistral3ForConditionalGeneration"]
 
 
+def test_an_export_still_stops_at_the_end_tokens_of_text_config(finetune, with_tower, tmp_path):
+    config = json.loads((with_tower / "config.json").read_text())
+    config["text_config"]["eos_token_id"] = [7, 300]
+    (with_tower / "config.json").write_text(json.dumps(config))
+    export(finetune, with_tower, tmp_path / "out")
+    assert json.loads((tmp_path / "out/generation_config.json").read_text())["eos_token_id"] == [7, 300, 302]
+
+
 @pytest.mark.parametrize("program, shard", [case("cpu", "none"), case("2xT4", "weights")], indirect=["program"])
 def test_training_and_resuming_keep_the_tower(finetune, program, train, with_tower, shard):
     settings = dict(precision="fp32", memory={"shard": shard}, training={"save_every": 3, "keep_checkpoints": 2})

@@ -95,6 +95,21 @@ def test_the_split_changes_neither_the_answers_nor_the_gradient(
     np.testing.assert_allclose(split.column("loss"), whole.column("loss"), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "program, memory",
+    [
+        case("2xT4", {"shard": "weights", "offload": ["optimizer", "weights"]}, full=True),
+        case("1xP100", {"offload": ["optimizer"]}),
+    ],
+    indirect=["program"],
+)
+def test_cards_that_stream_the_model_and_its_frozen_copy_match_the_cpu(finetune, program, train, tmp_path, memory):
+    settings = grpo_settings(tmp_path, precision="fp32", grpo={"beta": 0.4}, training={"steps": 2})
+    on_cpu, on_cards = train(finetune, **settings), train(program, memory=memory, **settings)
+    assert judged_answers(on_cards) == judged_answers(on_cpu)
+    np.testing.assert_allclose(on_cards.column("grad_norm"), on_cpu.column("grad_norm"), rtol=1e-4)
+
+
 def test_fewer_answers_at_once_are_the_same_answers(finetune, train, tmp_path):
     settings = grpo_settings(tmp_path, grpo={"generations": 40}, training={"micro_batch_size": 1, "steps": 2})
     roomy = train(finetune, **settings)

@@ -108,6 +108,12 @@ def test_each_text_has_the_sequence_length_and_a_pair_goes_or_stays_whole(show):
     assert "rows.jsonl:1: has 20 tokens" in show(rows, sequence_length=12, overlong="error", status=2).stderr
 
 
+@pytest.mark.parametrize("prompts, held_out", [(4, 10), (1, 4)])
+def test_the_pairs_of_a_prompt_are_held_out_together_if_there_are_other_prompts(show, prompts, held_out):
+    rows = [{"prompt": f"{index % prompts}?", "chosen": "yes", "rejected": f"no {index}"} for index in range(40)]
+    assert f"{held_out} pairs held out" in show(rows, eval_fraction=0.1).stdout
+
+
 def test_both_answers_are_shown(show):
     result = show([PLAIN, PLAIN | {"rejected": " blue"}])
     assert "Data: 2 pairs" in result.stdout and "teach nothing" in result.stderr

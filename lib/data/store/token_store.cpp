@@ -27,6 +27,10 @@ std::string_view bytes_of(const T* values, size_t count = 1) {
   return {reinterpret_cast<const char*>(values), count * sizeof(T)};
 }
 
+uint64_t hash_of(std::span<const TokenId> ids) {
+  return std::hash<std::string_view>()(bytes_of(ids.data(), ids.size()));
+}
+
 class Appender {
  public:
   explicit Appender(File& file) : file_(file) {}
@@ -110,14 +114,17 @@ Rows write_store(File file, const std::function<RowNotes(const RowSink&)>& produ
   RowCounts& counts = trailer.counts;
   RowNotes notes = produce([&](Row row, RowOrigin origin) {
     const bool has_labels = !std::equal(row.ids.begin(), row.ids.end(), row.labels.begin());
-    const RowEntry entry{counts.stored_tokens,
-                         narrow<int32_t>(row.size()),
-                         row.source.empty() ? narrow<uint32_t>(row.targets()) : 1,
-                         has_labels,
-                         row.opens_with_context,
-                         std::hash<std::string_view>()(bytes_of(row.ids.data(), row.ids.size())),
-                         narrow<int32_t>(row.second),
-                         narrow<int32_t>(row.source.size())};
+    const uint64_t hash = hash_of(row.ids);
+    const RowEntry entry{
+        counts.stored_tokens,
+        narrow<int32_t>(row.size()),
+        row.source.empty() ? narrow<uint32_t>(row.targets()) : 1,
+        has_labels,
+        row.opens_with_context,
+        hash,
+        row.second > 0 ? hash_of(row.ids.first(static_cast<size_t>(row.second - row.texts()[0].targets()))) : hash,
+        narrow<int32_t>(row.second),
+        narrow<int32_t>(row.source.size())};
     entries.add(bytes_of(&entry));
     store.add(bytes_of(row.ids.data(), row.ids.size()));
     if (has_labels) store.add(bytes_of(row.labels.data(), row.labels.size()));

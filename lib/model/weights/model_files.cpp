@@ -64,7 +64,8 @@ void settle_templates(SmallFiles& files, ModelSource& source, const std::optiona
 void settle_stops(SmallFiles& files, ModelSource& source, const std::vector<TokenId>& end_tokens) {
   const std::optional<fs::path> path = source.find(kGenerationFile);
   const ModelConfig settings(path ? *path : source.require("config.json"));
-  std::vector<TokenId> stops = settings.tokens("eos_token_id", {});
+  std::vector<TokenId> stops =
+      (settings.has("eos_token_id") ? settings : settings.section("text_config")).tokens("eos_token_id", {});
   const size_t listed = stops.size();
   for (const TokenId id : end_tokens) {
     if (std::ranges::count(stops, id) == 0) stops.push_back(id);

@@ -35,10 +35,11 @@ int64_t suitable_batch(int64_t sequences, int64_t length) {
 
 double suitable_epochs(int64_t tokens) { return tokens < 2'000'000 ? 3 : tokens < 20'000'000 ? 2 : 1; }
 
-double suitable_learning_rate(bool lora, int64_t parameters) {
-  if (lora) return 2e-4;
-  if (parameters < 500'000'000) return 5e-5;
-  return parameters < 3'000'000'000 ? 2e-5 : 1e-5;
+double suitable_learning_rate(bool supervised, bool lora, int64_t parameters) {
+  if (lora) return supervised ? 2e-4 : 2e-5;
+  if (parameters < 500'000'000) return supervised ? 5e-5 : 5e-6;
+  if (parameters < 3'000'000'000) return supervised ? 2e-5 : 2e-6;
+  return supervised ? 1e-5 : 1e-6;
 }
 
 }  // namespace
@@ -89,7 +90,7 @@ RunConfig with_defaults(RunConfig config, const ModelFacts& model, const std::fu
            [&] { return config.grpo ? 1 : suitable_epochs(count_rows().tokens); });
   settle("training", "eval_every", training.eval_every, [&] { return std::max<int64_t>(steps() / 10, 10); });
   settle("optimizer", "learning_rate", config.optimizer.rule.learning_rate,
-         [&] { return suitable_learning_rate(config.lora.has_value(), model.parameters) / (supervised ? 1 : 10); });
+         [&] { return suitable_learning_rate(supervised, config.lora.has_value(), model.parameters); });
   settle("optimizer", "warmup_steps", config.optimizer.warmup_steps,
          [&] { return std::min<int64_t>(steps() / 20, 100); });
   // The interval may change when a run goes on, and the rows that it trains on may not.
