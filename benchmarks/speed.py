@@ -152,7 +152,7 @@ def objective_sides(
 ) -> Sides:
     shape = workloads.SMOLLM2 | ({"num_hidden_layers": 1} if options.small else {})
     model, output = workloads.random_model(options.finetune, folder, shape), folder / "run"
-    config = make(model, folder, 1 + (options.steps or 3)) | {"precision": "fp32"} | settings
+    config: dict[str, Any] = make(model, folder, 1 + (options.steps or 3)) | {"precision": "fp32"} | settings
 
     def ours(chosen: dict[str, Any]) -> Turn:
         run = train(options.finetune, chosen, output, quiet=True)
@@ -170,7 +170,7 @@ def objective_sides(
     texts.write_text(
         "".join(json.dumps(text) + "\n" for pair in pairs.splitlines() for text in json.loads(pair).values())
     )
-    supervised = config | {"dpo": None, "data": config["data"] | {"train": texts, "packing": False}}
+    supervised: dict[str, Any] = config | {"dpo": None, "data": config["data"] | {"train": texts, "packing": False}}
     supervised["training"] = config["training"] | {"batch_size": 2 * config["training"]["batch_size"]}
     return {"finetune": partial(ours, config), "our SFT": partial(ours, supervised), "TRL": theirs}
 

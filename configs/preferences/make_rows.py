@@ -1,10 +1,11 @@
 """Writes the rows of the DPO and GRPO examples. The wording is model-written. No held-out prompt is trained on.
 
-A rejected answer is what the model says before training. DPO changes little if it rejects what the model would never say.
+A rejected answer is what the model says before training. Rejecting what it would never say changes little.
 
 usage: python configs/preferences/make_rows.py build/finetune
 """
 
+import itertools
 import json
 import random
 import subprocess
@@ -22,7 +23,8 @@ CAPITALS = (
 OPPOSITES = (
     "hot:cold tall:short fast:slow early:late rich:poor wet:dry loud:quiet full:empty strong:weak thick:thin "
     "open:closed heavy:light clean:dirty young:old hard:soft wide:narrow deep:shallow happy:sad near:far high:low "
-    "sharp:blunt rough:smooth cheap:expensive tight:loose true:false first:last inside:outside up:down push:pull win:lose"
+    "sharp:blunt rough:smooth cheap:expensive tight:loose true:false first:last inside:outside up:down push:pull "
+    "win:lose"
 )
 WORDS = (
     "lamp river garden window horse bread winter bridge candle forest letter mountain kitchen ocean pencil rabbit "
@@ -55,7 +57,7 @@ def draw_pairs(draw: random.Random, finetune: str) -> list[dict[str, Any]]:
     for kind, entries in (("capital", CAPITALS), ("opposite", OPPOSITES)):
         for subject, value in (entry.split(":") for entry in entries.split()):
             facts.append((f"What is the {kind} of {subject}?", f"The {kind} of {subject} is {value}"))
-    for a, b in draw.sample([(a, b) for a in range(2, 13) for b in range(a, 13)], 50):
+    for a, b in draw.sample(list(itertools.combinations_with_replacement(range(2, 13), 2)), 50):
         facts.append((f"What is {a} plus {b}?", f"The sum of {a} and {b} is {a + b}"))
         facts.append((f"What is {a} times {b}?", f"The product of {a} and {b} is {a * b}"))
     draw.shuffle(facts)

@@ -6,7 +6,6 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/wording.hpp"
-#include "model/store/weight_loader.hpp"
 
 namespace finetune {
 
@@ -28,24 +27,14 @@ std::optional<DType> stored_dtype(const Architecture& model, const InitialWeight
   return first;
 }
 
-std::vector<HeldWeights> hold_groups(const Rank& rank, const Architecture& model, const InferenceShape& shape,
-                                     int64_t offloaded_groups) {
-  const std::vector<int64_t> queue = offload_queue(model);
-  std::vector<HeldWeights> groups;
-  for (size_t id = 0; id < queue.size(); ++id) {
-    const ParameterGroup& group = model.groups[id];
+FrozenWeights::FormOf forms_for(const DeviceInfo& device, const Architecture& model, const InferenceShape& shape,
+                                int64_t offloaded_groups) {
+  return [&, offloaded_groups](const ParameterGroup& group, int64_t place_in_queue) -> WeightForm {
     const bool nf4 = model.is_nf4(group);
-    const WeightForm form{.dtype = nf4 ? shape.precision : held_dtype(group, shape, rank.device.info()),
-                          .nf4 = nf4,
-                          .on_host = group.can_stream() && queue[id] < offloaded_groups};
-    HeldWeights& held = groups.emplace_back(rank, group, form);
-    if (form.on_host) {
-      held.take_owned(rank);
-    } else {
-      held.take_whole(rank);
-    }
-  }
-  return groups;
+    return {.dtype = nf4 ? shape.precision : held_dtype(group, shape, device),
+            .nf4 = nf4,
+            .on_host = group.can_stream() && place_in_queue < offloaded_groups};
+  };
 }
 
 struct InferencePlan {
@@ -121,9 +110,8 @@ InferenceModel::InferenceModel(Backend& device, Architecture model, const Infere
       arena_(device, Place::device, sizes.device),
       host_arena_(device, Place::pinned_host, sizes.host),
       rank_{device, alone_, arena_, host_arena_},
-      groups_(hold_groups(rank_, model_, shape, layout.offloaded_groups)),
-      weights_(rank_, model_, addresses_of(groups_), layout.lean ? 1 : 2),
-      pass_{device, arena_, host_arena_, *this, shape.precision},
+      weights_(rank_, model_, forms_for(device.info(), model_, shape, layout.offloaded_groups), layout.lean ? 1 : 2),
+      pass_{device, arena_, host_arena_, weights_, shape.precision},
       transformer_(pass_, model_, kTokensAtOnce, layout.lean ? kTokensAtOnce : 0) {
   if (shape.cached_tokens > 0) decoder_.emplace(pass_, model_, transformer_, shape.slots, shape.cached_tokens);
 }
@@ -161,8 +149,7 @@ std::unique_ptr<InferenceModel> InferenceModel::load(Backend& device, const Aren
               format_bytes(sizes.host), device.info().name);
   }
   auto loaded = std::make_unique<InferenceModel>(device, model, shape, layout, sizes);
-  for (GroupId group = 0; group < std::ssize(model.groups); ++group)
-    load_weights(loaded->rank_, initial, group, loaded->groups_[group]);
+  for (GroupId group = 0; group < std::ssize(model.groups); ++group) loaded->weights_.load(group, initial);
   return loaded;
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "model/decoder.hpp"
-#include "model/store/weight_prefetcher.hpp"
+#include "model/store/frozen_weights.hpp"
 #include "model/weights/chosen_model.hpp"
 #include "model/weights/initial_weights.hpp"
 
@@ -22,7 +22,7 @@ struct InferenceLayout {
   bool lean = false;             // one buffer instead of two, and the feed-forward in chunks
 };
 
-class InferenceModel final : private Parameters {
+class InferenceModel {
  public:
   // What the model takes on `device` when all of it is there, found by a dry run.
   static int64_t planned_bytes(const DeviceInfo& device, const Architecture& model, const InferenceShape& shape);
@@ -44,20 +44,12 @@ class InferenceModel final : private Parameters {
   ArenaSizes peaks() const { return {arena_.peak().total(), host_arena_.peak().total()}; }
 
  private:
-  void begin_pass(const PassShape& shape) override { weights_.begin_pass(shape); }
-  void acquire(GroupId group) override { weights_.acquire(group); }
-  void release(GroupId group) override { weights_.release(group); }
-  Tensor weights(const Parameter& parameter) override { return weights_.weights(parameter); }
-  Tensor gradient(GroupId) override { return {}; }
-  void gradient_ready(GroupId) override {}
-
   Architecture model_;
   SoloCommunicator alone_;
   Arena arena_;
   Arena host_arena_;
   Rank rank_;
-  std::vector<HeldWeights> groups_;
-  WeightPrefetcher weights_;
+  FrozenWeights weights_;
   Pass pass_;
   Transformer transformer_;
   std::optional<Decoder> decoder_;

@@ -21,6 +21,16 @@ std::vector<const HeldWeights*> weights_of(const std::vector<GroupState>& groups
   return weights;
 }
 
+// It is read once in a micro-batch, so it is sharded and offloaded as readily as the optimizer's state is.
+std::unique_ptr<FrozenWeights> frozen_copy_if_needed(const Rank& rank, const Workload& workload, const Layout& layout) {
+  if (!workload.objective.has_reference || workload.model->has_adapters()) return nullptr;
+  return std::make_unique<FrozenWeights>(rank, *workload.model, [&](const ParameterGroup& group, int64_t place) {
+    return WeightForm{.dtype = group.always_fp32() ? DType::f32 : workload.precision,
+                      .sharded = group.can_stream() && layout.shard != Shard::none,
+                      .on_host = group.can_stream() && place < layout.offloaded[Offload::optimizer]};
+  });
+}
+
 }  // namespace
 
 Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload, const Layout& layout,
@@ -37,9 +47,7 @@ Trainer::Trainer(Backend& device, Communicator& peers, const Workload& workload,
       stream_(rank_, groups_),
       pass_{device, arena_, host_arena_, *this, workload.precision},
       transformer_(pass_, model_, layout.slice_tokens, layout.feed_forward_tokens),
-      frozen_(workload.objective.has_reference && !model_.has_adapters()
-                  ? std::make_unique<FrozenCopy>(rank_, workload, layout)
-                  : nullptr),
+      frozen_(frozen_copy_if_needed(rank_, workload, layout)),
       totals_(arena_.take(Use::staging, DType::f32, 1, 2)),
       joined_(device.create_event()) {
   device.zero(totals_);

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "model/decoder.hpp"
+#include "model/store/frozen_weights.hpp"
 #include "model/store/weight_prefetcher.hpp"
-#include "train/frozen_copy.hpp"
 #include "train/gradient_reducer.hpp"
 #include "train/micro_batches.hpp"
 #include "train/optimizer.hpp"
@@ -87,7 +87,7 @@ class Trainer final : private Parameters {
   WeightStream stream_;
   Pass pass_;
   Transformer transformer_;
-  std::unique_ptr<FrozenCopy> frozen_;
+  std::unique_ptr<FrozenWeights> frozen_;
   Tensor totals_;  // a StepTotals
   std::unique_ptr<Event> joined_;
   uint64_t rounding_key_ = 0;

@@ -87,6 +87,7 @@ std::vector<std::string> seeds() {
       {3, "system,question,chosen,rejected,history\nS,A,B,C,\"[['D', 'E']]\"\n"},
   };
   std::vector<std::string> inputs;
+  inputs.reserve(pairs.size() + files.size() * (kTokenizers.size() + 1));
   for (const auto& [name, contents] : pairs)
     inputs.push_back(std::string{name, 2 + kTokenizers.size(), 127, 0} + contents);
   for (const auto& [name, contents] : files) {

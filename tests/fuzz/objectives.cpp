@@ -1,8 +1,8 @@
 // The settings of DPO and GRPO, a line from a reward command, and the file of DPO's reference scores.
 #include <cmath>
 
+#include "checkpoint/reference_scores.hpp"
 #include "harness.hpp"
-#include "run/objectives/reference_scores.hpp"
 #include "run/objectives/rewards.hpp"
 
 namespace finetune::fuzz {

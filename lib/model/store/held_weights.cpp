@@ -44,13 +44,6 @@ void HeldWeights::take_whole(const Rank& rank) {
 
 void HeldWeights::take_owned(const Rank& rank) { own = take_weights(rank, form, owned); }
 
-std::vector<const HeldWeights*> addresses_of(const std::vector<HeldWeights>& groups) {
-  std::vector<const HeldWeights*> addresses;
-  addresses.reserve(groups.size());
-  for (const HeldWeights& group : groups) addresses.push_back(&group);
-  return addresses;
-}
-
 std::vector<int64_t> offload_queue(const ParameterLayout& model) {
   // A block's work hides its transfer, the embedding's is too short to, and the head is used for each slice of tokens.
   const auto reluctance = [&](size_t id) -> double {

@@ -46,8 +46,6 @@ struct HeldWeights {
   std::unique_ptr<Event> updated;
 };
 
-std::vector<const HeldWeights*> addresses_of(const std::vector<HeldWeights>& groups);
-
 // Each group's place in the queue for host RAM: with N groups offloaded, those below N are there. The groups that every
 // block uses and the fp32 ones come last.
 std::vector<int64_t> offload_queue(const ParameterLayout& model);

@@ -1,8 +1,8 @@
 // Direct preference optimisation (Rafailov et al., 2023), with the sigmoid loss and the mean over the pairs.
 #pragma once
 
+#include "checkpoint/reference_scores.hpp"
 #include "run/objectives/objective.hpp"
-#include "run/objectives/reference_scores.hpp"
 
 namespace finetune {
 

@@ -7,8 +7,8 @@
 
 #include "checkpoint/checkpoint_folder.hpp"
 #include "checkpoint/own_files.hpp"
+#include "checkpoint/reference_scores.hpp"
 #include "core/log.hpp"
-#include "run/objectives/reference_scores.hpp"
 #include "run/output/model_card.hpp"
 
 namespace finetune {

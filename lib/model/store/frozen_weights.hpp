@@ -1,16 +1,20 @@
-// The weights that a run began with, kept beside those that it trains. They are read once in a micro-batch, so they are
-// sharded and offloaded as readily as the optimizer's state is.
+// The parameters of a model that is only read: for scoring, for generating, or as a reference beside a trained one.
 #pragma once
+
+#include <functional>
 
 #include "model/store/weight_prefetcher.hpp"
 #include "model/weights/initial_weights.hpp"
-#include "train/layout.hpp"
 
 namespace finetune {
 
-class FrozenCopy final : public Parameters {
+class FrozenWeights final : public Parameters {
  public:
-  FrozenCopy(const Rank& rank, const Workload& workload, const Layout& layout);
+  // It gets a group's place in the `offload_queue`.
+  using FormOf = std::function<WeightForm(const ParameterGroup& group, int64_t place_in_queue)>;
+
+  // `buffers` is as for WeightPrefetcher.
+  FrozenWeights(const Rank& rank, const Architecture& model, const FormOf& form_of, int buffers = 2);
 
   void load(GroupId group, InitialWeights& initial);
 

@@ -1,4 +1,4 @@
-#include "run/objectives/reference_scores.hpp"
+#include "checkpoint/reference_scores.hpp"
 
 #include <bit>
 #include <cstring>
