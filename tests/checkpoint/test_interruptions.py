@@ -239,7 +239,7 @@ def test_a_log_that_cannot_be_written_ends_no_run(finetune, train, redirection):
 
 
 def test_metrics_and_a_report_that_cannot_be_written_end_no_run(finetune, train):
-    limited = dataclasses.replace(finetune, launcher=("prlimit", "--fsize=4000"))
+    limited = dataclasses.replace(finetune, launcher=("prlimit", "--fsize=5000"))
     run = unstarted(train, limited, saving({}, **FOR_DAYS))
     with running(limited, run, until=1) as process:
         warnings = b"".join(itertools.islice((line for line in process.stderr if b"The run goes on" in line), 3))

@@ -21,7 +21,7 @@ from objectives import (
     grpo_settings,
     judged_answers,
 )
-from resuming import assert_same_ending, checkpoints_of, reopen, rewind, unstarted
+from resuming import FOR_DAYS, assert_same_ending, checkpoints_of, reopen, rewind, running, unstarted
 from runs import assert_same_course, merged, only
 from tiny_models import write_rows
 
@@ -181,6 +181,35 @@ def test_a_mended_command_ends_the_run_as_if_nothing_had_happened(finetune, mpir
     assert [path.name for path in checkpoints_of(failed)] == ["step-00000002"]
     assert_same_ending(reopen(program, failed, f"grpo.reward={json.dumps(sound)}"), whole)
     assert "grpo.reward was" in reopen(finetune, failed, status=2).stderr
+
+
+@pytest.mark.full
+def test_a_slow_command_is_no_stalled_rank(mpirun, train, tmp_path):
+    reward = {"command": failing_after(IN_STEP - 1, "sleep 12")}
+    settings = grpo_settings(tmp_path, grpo={"reward": reward}, training={"steps": 1})
+    assert len(train(mpirun(2), distributed={"timeout_seconds": 10}, **settings).metrics) == 1
+
+
+@pytest.mark.parametrize(
+    "program, shard", [case("2xT4", "none"), case("2xT4", "weights", full=True)], indirect=["program"]
+)
+def test_several_cards_stop_together_and_go_on(program, train, tmp_path, shard):
+    settings = grpo_settings(tmp_path, memory={"shard": shard}, training=FOR_DAYS | {"grace_seconds": 600})
+    run = unstarted(train, program, settings)
+    with running(program, run, 1) as process:
+        process.terminate()
+        assert "Nothing is lost" in finish(process, 143).stderr
+    steps = len(run.metrics) + 1
+    assert len(reopen(program, run, f"training.steps={steps}").metrics) == steps
+
+
+def test_the_rows_of_a_run_can_be_answered_afterwards(finetune, models, tmp_path):
+    rows = write_rows(
+        tmp_path / "rows.jsonl", [chat("A", answer="42"), {"prompt": chat("A")["messages"], "answer": 42}]
+    )
+    flags = ["--input", rows, "--temperature", 0, "--max-new-tokens", 3]
+    lines = finetune.run("generate", "--model", models / "llama", *flags).stdout.rstrip().split("\n")
+    assert len(lines) == 2 and json.loads(lines[0])["text"] == json.loads(lines[1])["text"]
 
 
 def test_a_command_is_never_taken_from_the_output_folder(finetune, train, tmp_path):

@@ -13,6 +13,8 @@ from tiny_models import LETTERS, read_rows
 
 pytestmark = pytest.mark.full
 FP16 = {"precision": "fp16"}
+# Some of LFM2's gradients are rounding noise, which AdamW would otherwise turn into whole steps.
+CALM = {"optimizer": {"epsilon": 1e-4}}
 
 
 @pytest.fixture
@@ -39,7 +41,7 @@ def assert_close(ours, theirs, tolerance, name):
         case("cpu", {}),
         case("cpu", {"chats": True, "name": "qwen3", "training": {"micro_batch_size": 1}}),
         case("cpu", {"data": {"packing": True, "sequence_length": 20}, "training": {"micro_batch_size": 2}}),
-        case("cpu", {"name": "lfm2", "data": {"packing": True}}),
+        case("cpu", {"name": "lfm2", "data": {"packing": True}} | CALM),
         case("cpu", {"lora": {"init": "llama-lora"}}),
         case("cpu", {"lora": {"init": "llama-qlora", "base": "nf4"}}),
         case("2xT4", FP16),
@@ -74,7 +76,8 @@ def test_dpo_matches_trl(program, train, models, tmp_path, trl, reference, peft_
         case("cpu", {}),
         case("cpu", {"grpo": {"beta": 0.5, "temperature": 1.3}, "training": {"micro_batch_size": 3}}),
         case("cpu", {"family": "gemma2", "grpo": {"temperature": 0.7}, "data": {"packing": True}}),
-        case("cpu", {"family": "lfm2"}),
+        # TRL pads prompts on the left, which a convolution with a bias would see.
+        case("cpu", {"family": "lfm2-unadjusted"} | CALM),
         case("cpu", {"grpo": {"beta": 0.3}, "lora": {}}),
         case("cpu", {"grpo": {"beta": 0.3}, "lora": {"base": "nf4"}}),
         case("2xT4", FP16 | {"grpo": {"beta": 0.5, "temperature": 1.3}, "memory": {"shard": "optimizer"}}),

@@ -5,7 +5,7 @@ import sys
 
 from runs import merged
 from tiny_adapters import ADAPTERS, write_adapter
-from tiny_models import FAMILIES, LETTERS, read_rows, write_letter_model, write_rows
+from tiny_models import FAMILIES, LETTERS, VARIANTS, read_rows, write_letter_model, write_rows
 
 STEPS = 6
 PAIRS_IN_STEP = 5
@@ -67,7 +67,7 @@ def grpo_settings(folder, family="llama", **changes):
     rows = write_rows(folder / "prompts.jsonl", draw_prompts(STEPS * PROMPTS_IN_STEP, 1))
     reward = {"command": [sys.executable, str(folder / "judge.py")]}
     settings = {
-        "model": write_letter_model(folder / family, FAMILIES[family]),
+        "model": write_letter_model(folder / family, (FAMILIES | VARIANTS)[family]),
         "data": {"train": rows, "eval_fraction": 0},
         "grpo": {"reward": reward, "generations": GENERATIONS, "max_new_tokens": NEW_TOKENS},
         "training": {"steps": STEPS, "batch_size": PROMPTS_IN_STEP, "sample_prompts": []},

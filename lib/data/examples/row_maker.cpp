@@ -313,9 +313,12 @@ RowMaker::RowMaker(const ReadOptions& options, ModelTokens& tokens) : options_(o
 
 MadeRows RowMaker::make(const RecordReader& reader, const Record& record, const std::string& place,
                         Findings& findings) {
-  const Json fields = reader.parse(record);
+  Json fields = reader.parse(record);
+  // So that the rows of a GRPO run can be answered afterwards.
+  if (options_.form == RowForm::questions && field_of(fields, "messages").is_array()) take_answer_field(fields);
   if (options_.form == RowForm::pairs) return make_pair(fields, place, findings);
-  if (options_.form == RowForm::prompts) return make_prompt(fields, reader.own_fields(record), place, findings);
+  if (options_.form == RowForm::prompts)
+    return make_prompt(std::move(fields), reader.own_fields(record), place, findings);
   if (options_.form == RowForm::examples && is_pair(fields)) findings.note(Finding::unused_pair, place);
   return Draft(*this, fields, place, findings).finish();
 }

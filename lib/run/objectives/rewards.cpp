@@ -61,8 +61,13 @@ Rewards::Rewards(const GrpoConfig& config) {
   }
 }
 
-std::optional<double> Rewards::of(const PromptSource& row, const std::string& completion) {
-  const auto is_stopping = [] { return stop_signal() != 0; };
+std::optional<double> Rewards::of(const PromptSource& row, const std::string& completion,
+                                  const std::function<void()>& meanwhile) {
+  const auto is_stopping = [&] {
+    meanwhile();
+    return stop_signal() != 0;
+  };
+  if (is_stopping()) return std::nullopt;
   double sum = 0;
   for (Reward& reward : rewards_) {
     const std::string which = rewards_.size() > 1 ? fmt::format(" (reward {})", &reward - rewards_.data() + 1) : "";

@@ -24,7 +24,9 @@ class Rewards {
   explicit Rewards(const GrpoConfig& config);
 
   // The weighted sum. Nothing if a stop signal cut it short. A reward that fails is a RunError that names the row.
-  std::optional<double> of(const PromptSource& row, const std::string& completion);
+  // `meanwhile` is called several times a second.
+  std::optional<double> of(const PromptSource& row, const std::string& completion,
+                           const std::function<void()>& meanwhile);
 
  private:
   struct Reward {

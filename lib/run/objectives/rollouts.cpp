@@ -1,11 +1,27 @@
 #include "run/objectives/rollouts.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 #include "core/stop_signal.hpp"
 #include "run/samples.hpp"
 
 namespace finetune {
+
+namespace {
+
+// Ranks may be at work for very different times. The busy ones report now and then, so that the others' watchdogs see
+// progress, and the greatest report counts.
+enum Report : int64_t { kIdle, kBusy, kStopping };
+
+constexpr int64_t kTokensBetweenReports = 4;
+constexpr std::chrono::milliseconds kTimeBetweenReports{500};
+
+void wait_for_busy_ranks(Team& team) {
+  while (team.all_max(kIdle) == kBusy) continue;
+}
+
+}  // namespace
 
 Rollouts::Rollouts(const ObjectiveContext& context)
     : context_(context),
@@ -49,11 +65,13 @@ std::optional<std::vector<Rollout>> Rollouts::write(std::span<const Row> prompts
     own.push_back(narrow<TokenId>(answer.ids.size()));
     own.insert(own.end(), answer.ids.begin(), answer.ids.end());
   };
+  int64_t steps = 0;
+  bool stopped = false;
   const auto go_on = [&] {
-    team.heartbeat();
-    if (apart) return stop_signal() == 0;
+    if (steps++ % kTokensBetweenReports != 0) return true;
     team.device().synchronize();
-    return team.all_max(stop_signal()) == 0;
+    stopped = team.all_max(stop_signal() == 0 ? kBusy : kStopping) == kStopping;
+    return !stopped;
   };
   context_.trainer.generate(context_.layout.answer_slots, options.max_length,
                             apart ? Writing::apart : Writing::together, [&](Decoder& decoder) {
@@ -61,6 +79,7 @@ std::optional<std::vector<Rollout>> Rollouts::write(std::span<const Row> prompts
                                   .generate_all(count * (writer + 1) / writers - first, prompt_at, take, go_on);
                             });
   team.device().synchronize();
+  if (!stopped) wait_for_busy_ranks(team);
   if (context_.stopping.confer()) return std::nullopt;
 
   const std::vector<TokenId> all = apart ? team.all_gather_values(own) : own;
@@ -76,20 +95,25 @@ bool Rollouts::reward(std::span<const Row> prompts, std::span<Rollout> answers) 
   Team& team = context_.team;
   std::vector<double> values;
   std::string failure;
-  // A command has a deadline of its own.
-  team.stop_watching();
+  auto next_report = std::chrono::steady_clock::now() + kTimeBetweenReports;
+  const auto report_if_due = [&] {
+    if (std::chrono::steady_clock::now() < next_report) return;
+    team.all_max(kBusy);
+    next_report = std::chrono::steady_clock::now() + kTimeBetweenReports;
+  };
   try {
     for (size_t index = 0; rewards_ && index < answers.size(); ++index) {
       const Row& prompt = prompts[index / (answers.size() / prompts.size())];
-      const auto value = rewards_->of(PromptSource::unpack(prompt.source), text_of(prompt, answers[index]));
+      const auto value =
+          rewards_->of(PromptSource::unpack(prompt.source), text_of(prompt, answers[index]), report_if_due);
       if (!value) break;
       values.push_back(*value);
     }
   } catch (const RunError& error) {
     failure = error.what();
   }
+  wait_for_busy_ranks(team);
   failure = team.all_gather_bytes(failure).front();
-  team.start_watching();
   if (!failure.empty()) throw RewardFailed("{}", failure);
   if (context_.stopping.confer()) return false;
   values = team.all_gather_values(values);
