@@ -2,6 +2,8 @@
 // count CPU time.
 #include "harness.hpp"
 
+#include <unistd.h>
+
 #include <fmt/ranges.h>
 #include <sys/time.h>
 
@@ -41,7 +43,9 @@ void try_input(std::string_view input) {
     expect(*refusal.what() != '\0', "a refusal gives its reason");
   }
   // At this signal libFuzzer prints its counts and exits 0.
-  if (seconds_to_run > 0 && static_cast<double>(std::clock()) > seconds_to_run * CLOCKS_PER_SEC) std::raise(SIGUSR1);
+  // To the process, because the CPU back end blocks signals on the thread that opens it.
+  if (seconds_to_run > 0 && static_cast<double>(std::clock()) > seconds_to_run * CLOCKS_PER_SEC)
+    kill(getpid(), SIGUSR1);
 }
 
 }  // namespace
