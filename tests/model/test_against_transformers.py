@@ -26,7 +26,10 @@ def test_the_stored_results_are_pytorchs(tmp_path):
     live, stored = leaves(json.loads((tmp_path / "live.json").read_text())), leaves(EXPECTED)
     assert live.keys() == stored.keys()
     for path, values in live.items():
-        np.testing.assert_allclose(stored[path], values, rtol=1e-5, atol=2e-5, err_msg=str(path))
+        if isinstance(values, str):
+            assert stored[path] == values
+        else:
+            np.testing.assert_allclose(stored[path], values, rtol=1e-5, atol=2e-5, err_msg=str(path))
 
 
 @pytest.mark.parametrize("name", CONFIGS | FAMILIES)

@@ -56,9 +56,10 @@ def test_packed_rows_keep_their_own_positions_and_window(finetune, train, models
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("program, precision", CPU_AND_T4, indirect=["program"])
 def test_generation_through_the_cache_matches_transformers(program, models, name, precision):
-    result = generate(program, models / name, "--precision", precision, "--ignore-eos", tokens=GREEDY_TOKENS)
-    assert result["token_ids"] == EXPECTED[name]["greedy"]["token_ids"]
-    assert_logits_close(result["logits"][-1], EXPECTED[name]["greedy"]["last_logits"], TOLERANCE[precision])
+    expected, flags = EXPECTED[name]["greedy"], ["--precision", precision, "--ignore-eos"]
+    result = generate(program, models / name, *flags, prompt=expected["prompt"], tokens=GREEDY_TOKENS)
+    assert result["token_ids"] == expected["token_ids"]
+    assert_logits_close(result["logits"][-1], expected["last_logits"], TOLERANCE[precision])
 
 
 @pytest.mark.parametrize("name", VARIANTS)
