@@ -71,6 +71,15 @@ def test_a_tokenizer_that_is_not_implemented_exits_2_with_its_name(finetune, tmp
     assert "WordPiece is not implemented" in result.stderr
 
 
+def test_a_run_warns_once_of_a_byte_without_a_token(finetune, train, models, tmp_path):
+    model = shutil.copytree(models / "gpt2", tmp_path / "model")
+    (model / "vocab.json").write_text((model / "vocab.json").read_text().replace('"~"', '"<gone>"'))
+    rows = tmp_path / "rows.jsonl"
+    rows.write_text("".join(json.dumps({"prompt": f"~{number}", "completion": " lit"}) + "\n" for number in range(30)))
+    run = train(finetune, model=model, data={"train": rows, "eval": None}, training={"sample_prompts": ["~"]})
+    assert run.stderr.count("no token for the byte 0x7e") == 1
+
+
 def test_ctrl_gives_its_published_ids(tokenize, shared_data):
     assert tokenize(shared_data / "ctrl-tokenizer", "Opinion My dog is cute") == [43213, 586, 3153, 8, 83781]
     assert tokenize(shared_data / "ctrl-tokenizer", "one.\n\nTwo") == [6081, 964, 246533, 246533, 1010]

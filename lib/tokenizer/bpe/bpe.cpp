@@ -1,5 +1,7 @@
 #include "tokenizer/bpe/bpe.hpp"
 
+#include <mutex>
+
 #include "core/log.hpp"
 
 namespace finetune {
@@ -23,8 +25,9 @@ void Bpe::merge(std::vector<Symbol> symbols, std::vector<TokenId>& ids) const {
   for (size_t at = 0; at < symbols.size(); at = symbols[at].next) ids.push_back(symbols[at].id);
 }
 
-void Bpe::leave_out(unsigned char byte) const {
-  std::call_once(warned_of_loss_, [&] {
+void Bpe::leave_out(unsigned char byte) {
+  static std::once_flag warned;
+  std::call_once(warned, [&] {
     log::warning("the tokenizer has no token for the byte {:#04x}; text that needs one is left out, as in transformers",
                  byte);
   });

@@ -1,8 +1,6 @@
 // What the byte-level and the character BPE of the tokenizers library share.
 #pragma once
 
-#include <mutex>
-
 #include "tokenizer/bpe/merge_table.hpp"
 #include "tokenizer/stages.hpp"
 
@@ -27,14 +25,13 @@ class Bpe : public WordModel {
   std::optional<TokenId> unknown() const { return unknown_; }
   // Merges `symbols` and appends the ids that remain.
   void merge(std::vector<Symbol> symbols, std::vector<TokenId>& ids) const;
-  // Warns the first time.
-  void leave_out(unsigned char byte) const;
+  // Warns once in a process, which may load the same tokenizer several times.
+  static void leave_out(unsigned char byte);
 
  private:
   BpeOptions options_;
   std::optional<TokenId> unknown_;
   MergeTable merges_{MergeTable::Order::pair_by_pair};
-  mutable std::once_flag warned_of_loss_;
 };
 
 }  // namespace finetune
