@@ -35,9 +35,11 @@ done
 
 install_build_packages
 install_packages clang-14 libclang-rt-14-dev libomp-14-dev llvm-14
+# shellcheck disable=SC2119  # its argument is optional
+install_arrow
 sanitize='-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=undefined'
 cmake --preset default -B build-fuzz --log-level=WARNING --no-warn-unused-cli -DFINETUNE_CUDA=OFF -DFINETUNE_MPI=OFF \
-  -DFINETUNE_ARROW=OFF -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 -DCMAKE_BUILD_TYPE=None \
+  -DFINETUNE_ARROW=ON -DCMAKE_C_COMPILER=clang-14 -DCMAKE_CXX_COMPILER=clang++-14 -DCMAKE_BUILD_TYPE=None \
   -DCMAKE_CXX_FLAGS="-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS $sanitize" >/dev/null
 step Build cmake --build build-fuzz --target "${targets[@]/#/fuzz_}" >&2
 ((seconds)) || exit 0
