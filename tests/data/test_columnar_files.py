@@ -141,6 +141,14 @@ def test_a_file_that_is_cut_short(read, tmp_path, form):
         assert "a.arrow: the" in error and "is damaged" in error
 
 
+def test_a_batch_that_claims_to_be_longer_than_its_file_is_damaged(read, tmp_path):
+    whole = WRITERS["stream"](table_of(ROWS[:2]), tmp_path / "whole").read_bytes()
+    _schema, batch = pa.ipc.MessageReader.open_stream(whole)
+    length, claimed = (size.to_bytes(8, "little") for size in (batch.body.size, 2**45))
+    assert whole.count(length) == 1
+    assert "is damaged" in read("a.arrow", whole.replace(length, claimed), status=2).error
+
+
 def test_streams_that_were_joined_are_not_read_in_part(read, tmp_path):
     whole = WRITERS["stream"](table_of(ROWS[:2]), tmp_path / "whole").read_bytes()
     assert "more follows the end" in read("a.arrow", whole * 2, status=2).error

@@ -34,14 +34,36 @@ T checked(arrow::Result<T> result) {
   return std::move(result).ValueUnsafe();
 }
 
+// Arrow allocates all that it means to read, and a damaged file can claim any length.
+class BoundedFile final : public arrow::io::RandomAccessFile {
+ public:
+  // Arrow's own threads may free what they read after the reader is gone, so it does not come from the reader's pool.
+  explicit BoundedFile(int descriptor)
+      : file_(checked(
+            arrow::io::ReadableFile::Open(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), arrow::system_memory_pool()))),
+        size_(checked(file_->GetSize())) {}
+
+  arrow::Result<std::shared_ptr<arrow::Buffer>> Read(int64_t bytes) override {
+    return file_->Read(std::min(bytes, size_));
+  }
+  arrow::Result<int64_t> Read(int64_t bytes, void* out) override { return file_->Read(bytes, out); }
+  arrow::Result<int64_t> GetSize() override { return size_; }
+  arrow::Result<int64_t> Tell() const override { return file_->Tell(); }
+  arrow::Status Seek(int64_t position) override { return file_->Seek(position); }
+  arrow::Status Close() override { return file_->Close(); }
+  bool closed() const override { return file_->closed(); }
+
+ private:
+  std::shared_ptr<arrow::io::ReadableFile> file_;
+  int64_t size_;
+};
+
 class BatchedRows final : public ColumnarRows {
  public:
   BatchedRows(int descriptor, ColumnarFormat format, const ColumnarLimits& limits)
       : row_bytes_(limits.row_bytes),
         pool_(arrow::system_memory_pool(), limits.memory_bytes),
-        // Arrow's own threads may free what they read from the file after this is gone, so not from `pool_`.
-        file_(checked(
-            arrow::io::ReadableFile::Open(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), arrow::system_memory_pool()))) {
+        file_(std::make_shared<BoundedFile>(descriptor)) {
     arrow::ipc::IpcReadOptions options;
     options.memory_pool = &pool_;
     options.use_threads = false;
@@ -125,7 +147,7 @@ class BatchedRows final : public ColumnarRows {
 
   int64_t row_bytes_;
   arrow::CappedMemoryPool pool_;
-  std::shared_ptr<arrow::io::ReadableFile> file_;
+  std::shared_ptr<BoundedFile> file_;
   std::unique_ptr<parquet::arrow::FileReader> parquet_;
   std::shared_ptr<arrow::RecordBatchReader> batches_;
   std::function<Batch()> next_batch_;  // null at the end
