@@ -149,6 +149,19 @@ def test_a_batch_that_claims_to_be_longer_than_its_file_is_damaged(read, tmp_pat
     assert "is damaged" in read("a.arrow", whole.replace(length, claimed), status=2).error
 
 
+def test_an_index_outside_its_dictionary_is_damage(read, tmp_path):
+    column = pa.array(["one", "two"] + ["six"] * 30).dictionary_encode()
+    write_parquet(pa.table({"text": column}), tmp_path / "whole", compression="none", row_group_size=None)
+    whole = bytearray((tmp_path / "whole").read_bytes())
+    chunk = pq.read_metadata(tmp_path / "whole").row_group(0).column(0)
+    # The page ends with the index that a run repeats.
+    last = chunk.dictionary_page_offset + chunk.total_compressed_size - 1
+    assert whole[last] == 2
+    whole[last] = 3
+    error = read("a.parquet", bytes(whole), status=2).error
+    assert "is damaged" in error and "outside its dictionary" in error
+
+
 def test_streams_that_were_joined_are_not_read_in_part(read, tmp_path):
     whole = WRITERS["stream"](table_of(ROWS[:2]), tmp_path / "whole").read_bytes()
     assert "more follows the end" in read("a.arrow", whole * 2, status=2).error

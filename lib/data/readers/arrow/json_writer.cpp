@@ -96,8 +96,7 @@ class JsonWriter {
       case Type::MAP:
         return map(as<arrow::MapArray>(array), index);
       case Type::DICTIONARY:
-        return value(*as<arrow::DictionaryArray>(array).dictionary(),
-                     as<arrow::DictionaryArray>(array).GetValueIndex(index));
+        return entry(as<arrow::DictionaryArray>(array), index);
       case Type::EXTENSION:
         return extension(as<arrow::ExtensionArray>(array), index);
       default:
@@ -139,6 +138,13 @@ class JsonWriter {
       value(*pairs.field(1), pair);
     }
     out_ += '}';
+  }
+
+  // Parquet's reader passes a page's indices on unchecked.
+  void entry(const arrow::DictionaryArray& array, int64_t index) {
+    const int64_t at = array.GetValueIndex(index);
+    if (at < 0 || at >= array.dictionary()->length()) throw std::runtime_error("an index lies outside its dictionary");
+    value(*array.dictionary(), at);
   }
 
   // `datasets` keeps objects whose keys vary as JSON text, which may have line breaks only between its tokens.

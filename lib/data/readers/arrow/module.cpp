@@ -79,7 +79,7 @@ class BatchedRows final : public ColumnarRows {
       batch_ = next_batch_();
       row_ = 0;
       if (!batch_) return false;
-      // Parquet's decoders build their arrays, but an Arrow file's offsets are used as they come.
+      // Parquet's decoders compute their offsets, but an Arrow file's offsets are used as they come.
       check(parquet_ ? batch_->Validate() : batch_->ValidateFull());
     }
     append_json_row(*batch_, row_++, row_bytes_, lines);
